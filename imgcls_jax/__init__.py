@@ -1,0 +1,47 @@
+"""Image classification in pure JAX. Declare an `Experiment`, then `run` it or hand it to `main`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from imgcls_jax.cli.train import main, main_comparison
+    from imgcls_jax.data.options import ReadOptions
+    from imgcls_jax.errors import UserError
+    from imgcls_jax.evaluation.evaluate import evaluate
+    from imgcls_jax.evaluation.predict import predict
+    from imgcls_jax.experiment import Experiment
+    from imgcls_jax.runner import run
+    from imgcls_jax.store.run import Run, open_run
+
+__all__ = [
+    "Experiment",
+    "ReadOptions",
+    "Run",
+    "UserError",
+    "evaluate",
+    "main",
+    "main_comparison",
+    "open_run",
+    "predict",
+    "run",
+]
+
+_HOMES = {
+    "Experiment": "experiment",
+    "ReadOptions": "data.options",
+    "Run": "store.run",
+    "UserError": "errors",
+    "evaluate": "evaluation.evaluate",
+    "main": "cli.train",
+    "main_comparison": "cli.train",
+    "open_run": "store.run",
+    "predict": "evaluation.predict",
+    "run": "runner",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `imgcls --help` and the data commands never wait for JAX."""
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

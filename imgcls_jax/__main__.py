@@ -1,0 +1,3 @@
+from imgcls_jax.cli import imgcls
+
+imgcls()

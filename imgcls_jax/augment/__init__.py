@@ -1,0 +1,39 @@
+"""Augmentations: pure `(key, batch) -> batch` functions that run inside the compiled step.
+
+Each makes a fresh draw for every image. Set options with `functools.partial`:
+
+    augment.compose(augment.flip, partial(augment.padded_crop, padding=4), augment.mixup)
+"""
+
+from functools import partial
+
+import jax
+from jaxtyping import PRNGKeyArray
+
+from imgcls_jax.augment.colour import colour_jitter
+from imgcls_jax.augment.geometry import affine, flip, padded_crop, random_resized_crop
+from imgcls_jax.augment.mixing import cutmix, cutout, mixup
+from imgcls_jax.batch import Augmentation, Batch
+
+__all__ = [
+    "affine",
+    "colour_jitter",
+    "compose",
+    "cutmix",
+    "cutout",
+    "flip",
+    "mixup",
+    "padded_crop",
+    "random_resized_crop",
+]
+
+
+def compose(*augmentations: Augmentation) -> Augmentation:
+    """Apply each in turn, with a key of its own."""
+    return partial(_in_turn, augmentations)
+
+
+def _in_turn(augmentations: tuple[Augmentation, ...], key: PRNGKeyArray, batch: Batch) -> Batch:
+    for place, augmentation in enumerate(augmentations):
+        batch = augmentation(jax.random.fold_in(key, place), batch)
+    return batch

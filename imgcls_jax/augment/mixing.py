@@ -1,0 +1,47 @@
+"""Augmentations that cover part of an image, or blend it with its neighbour in the batch."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from imgcls_jax.batch import Batch
+
+
+def cutout(key: PRNGKeyArray, batch: Batch, *, size: float = 0.5, value: float = 0.5) -> Batch:
+    """Paint over a box whose sides are `size` of the image's."""
+    inside = _boxes(key, batch, jnp.full(len(batch.images), size))
+    return batch.replace(images=jnp.where(inside, value, batch.images))
+
+
+def mixup(key: PRNGKeyArray, batch: Batch, *, alpha: float = 0.2) -> Batch:
+    """Blend images, and their labels, by a share drawn from Beta(alpha, alpha)."""
+    share = jax.random.beta(key, alpha, alpha, (len(batch.images),))
+    return _blend(batch, share[:, None, None, None])
+
+
+def cutmix(key: PRNGKeyArray, batch: Batch, *, alpha: float = 1) -> Batch:
+    """Paste in a box of another image, and mix the labels by the area that it really covers."""
+    area_key, place_key = jax.random.split(key)
+    area = jax.random.beta(area_key, alpha, alpha, (len(batch.images),))
+    return _blend(batch, _boxes(place_key, batch, jnp.sqrt(area)).astype(jnp.float32))
+
+
+def _blend(batch: Batch, share: Float[Array, "n #h #w 1"]) -> Batch:
+    def mix(values: Array, share: Array) -> Array:
+        # Batches are shuffled, so the neighbour is a random partner.
+        return (1 - share) * values + share * jnp.roll(values, 1, axis=0)
+
+    return batch.replace(
+        images=mix(batch.images, share), labels=mix(batch.labels, share.mean((1, 2)))
+    )
+
+
+def _boxes(key: PRNGKeyArray, batch: Batch, size: Float[Array, "n"]) -> Bool[Array, "n h w 1"]:
+    """Centred anywhere in the image, so a box may hang over the edge."""
+    count, height, width, _ = batch.images.shape
+    centres = jax.random.uniform(key, (2, count, 1))
+    rows, columns = (
+        jnp.abs((jnp.arange(side)[None] + 0.5) / side - centre) < size[:, None] / 2
+        for side, centre in zip((height, width), centres, strict=True)
+    )
+    return rows[:, :, None, None] & columns[:, None, :, None]

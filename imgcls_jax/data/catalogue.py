@@ -1,0 +1,123 @@
+"""Data sets that tfds has prepared. tfds is imported only when the decoded copy will not do."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from imgcls_jax import files, terminal
+from imgcls_jax.data.options import ReadOptions
+from imgcls_jax.data.published import PUBLISHED
+from imgcls_jax.data.records import parse_all
+from imgcls_jax.data.source import SPLIT_NAMES, Example, Problem, Source
+from imgcls_jax.data.tfrecord import read_records
+from imgcls_jax.errors import UserError
+
+WITHHELD = "has its label withheld"
+
+
+def source(name: str, reading: ReadOptions) -> Source:
+    ours = files.data_folder() / "tfds"
+    if name in PUBLISHED:
+        folder = files.data_folder() / "published" / name
+        if not folder.exists():
+            from imgcls_jax.data import preparing
+
+            has_originals = any(preparing.originals_folder(name).glob("*"))
+            if not has_originals and (users := _find(name, None)):
+                return prepared_source(users, reading)
+            preparing.prepare_published(name, folder)
+        return prepared_source(folder, ReadOptions())
+    if not (found := _find(name, None) or _find(name, ours)):
+        from imgcls_jax.data import preparing
+
+        preparing.prepare_from_catalogue(name, ours)
+        if not (found := _find(name, ours)):
+            raise UserError(f"tfds left no {name} in {ours}. Check its config and version.")
+    return prepared_source(found, reading)
+
+
+def prepared_source(folder: Path, reading: ReadOptions) -> Source:
+    """A version folder, the one with dataset_info.json in it. It is only ever read."""
+    return Source(sorted(folder.iterdir()), lambda: _read(folder, reading))
+
+
+def _find(name: str, data_dir: Path | None) -> Path | None:
+    """With no `data_dir`, look in the user's: $TFDS_DATA_DIR or ~/tensorflow_datasets."""
+    import tensorflow_datasets as tfds
+
+    try:
+        return Path(
+            tfds.core.read_only_builder.builder_from_files(name, data_dir=data_dir).data_dir
+        )
+    except (tfds.core.DatasetNotFoundError, ValueError):
+        return None
+
+
+def _read(folder: Path, reading: ReadOptions) -> Iterator[Example | Problem]:
+    import tensorflow_datasets as tfds
+
+    try:
+        builder = tfds.builder_from_directory(folder)
+    except Exception as error:  # from JSON, protobuf and tfds's own checks
+        raise UserError(f"tfds cannot open {folder}: {error}") from error
+    features = builder.info.features
+    image_key, label_key = _choose_features(builder.info, reading)
+    is_raw = not isinstance(features[image_key], tfds.features.Image)
+    reading = replace(
+        reading,
+        image_key=image_key,
+        label_key=label_key,
+        raw_shape=features[image_key].shape if is_raw else None,
+    )
+    names = getattr(features[label_key], "names", None)
+    for name, info in builder.info.splits.items():
+        if (split := SPLIT_NAMES.get(name)) is None:
+            terminal.say(f"Not using the split {name} of {builder.name}.")
+            continue
+        paths = [Path(path) for path in info.filepaths]
+        if missing := [path for path in paths if not path.exists()]:
+            yield from (Problem(path.name, "no such file", split) for path in missing)
+            continue
+        count = 0
+        for item in parse_all(_records(builder, name, paths), name, split, reading):
+            count += 1
+            if isinstance(item, Example) and isinstance(item.label, int) and names:
+                known = 0 <= item.label < len(names)  # tfds marks a withheld label with -1
+                label, label_name = (item.label, names[item.label]) if known else (None, None)
+                item = item._replace(label=label, label_name=label_name, why_unlabelled=WITHHELD)
+            yield item
+        if count != info.num_examples:
+            yield Problem(name, f"has {count:,} of its {info.num_examples:,} records", split)
+
+
+def _choose_features(info: Any, reading: ReadOptions) -> tuple[str, str]:
+    import tensorflow_datasets as tfds
+
+    def choose(chosen: str | None, position: int, kinds: tuple[type, ...]) -> str | None:
+        fitting = [key for key, feature in info.features.items() if isinstance(feature, kinds)]
+        supervised = (info.supervised_keys or (None, None))[position]
+        wanted = [chosen] if chosen else [supervised, ("image", "label")[position]]
+        return next((key for key in wanted if key in fitting), None)
+
+    image_key = choose(reading.image_key, 0, (tfds.features.Image, tfds.features.Tensor))
+    label_key = choose(reading.label_key, 1, (tfds.features.ClassLabel, tfds.features.Tensor))
+    if image_key is None or label_key is None or len(info.features[image_key].shape) != 3:
+        raise UserError(
+            f"Found no image with a class label in {info.name}. Its features are "
+            f"{', '.join(info.features)}. Name two with --image-key and --label-key."
+        )
+    return image_key, label_key
+
+
+def _records(builder: Any, split: str, paths: list[Path]) -> Iterator:
+    import tensorflow_datasets as tfds
+
+    if builder.info.file_format in (None, tfds.core.FileFormat.TFRECORD):
+        for path in paths:  # tfds would need TensorFlow for these
+            yield from read_records(path)
+        return
+    raw = tfds.decode.DeserializeMethod.RAW_BYTES
+    records = builder.as_data_source(split, deserialize_method=raw)
+    for start in range(0, len(records), 256):
+        yield from records.__getitems__(range(start, min(start + 256, len(records))))

@@ -1,0 +1,58 @@
+"""Decoded images with their labels."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from jaxtyping import Bool, Int, Shaped, UInt8
+
+from imgcls_jax.data.source import Problem
+from imgcls_jax.errors import UserError
+
+UNLABELLED = -1
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """A selection of rows from a memory-mapped array, so that selecting copies no pixels."""
+
+    name: str
+    class_names: tuple[str, ...]
+    pixels: UInt8[np.ndarray, "all h w c"]
+    rows: Int[np.ndarray, "n"]
+    labels: Int[np.ndarray, "n"]  # places in `class_names`, or UNLABELLED
+    ids: Shaped[np.ndarray, "n"]  # a path or record name
+    digests: Shaped[np.ndarray, "n"]  # of the content: the same after a rename or a resize
+    splits: Shaped[np.ndarray, "n"]  # "train", "validation" or "test", as the source has it
+    problems: tuple[Problem, ...]  # what the source held but could not give
+    why_unlabelled: str
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def image_shape(self) -> tuple[int, ...]:
+        return self.pixels.shape[1:]
+
+    @property
+    def nbytes(self) -> int:
+        return len(self) * self.pixels[0].size
+
+    def images(self, which: slice | np.ndarray = slice(None)) -> UInt8[np.ndarray, "m h w c"]:
+        return np.asarray(self.pixels[self.rows[which]])
+
+    def select(self, which: Bool[np.ndarray, "n"] | Int[np.ndarray, "m"]) -> "Dataset":
+        columns = ("rows", "labels", "ids", "digests", "splits")
+        return replace(self, **{column: getattr(self, column)[which] for column in columns})
+
+    def with_classes(self, class_names: tuple[str, ...]) -> "Dataset":
+        """Number the labels by another list of classes, matching them by name."""
+        places = {name: place for place, name in enumerate(class_names)}
+        present = [self.class_names[label] for label in np.unique(self.labels)]
+        if unknown := [name for name in present if name not in places]:
+            known = ", ".join(class_names[:10]) + ", ..." * (len(class_names) > 10)
+            raise UserError(
+                f"{self.name} has labels that the model does not know: {', '.join(unknown)}.\n"
+                f"Its training images have {known}. Rename or remove the others."
+            )
+        renumbered = np.array([places.get(name, UNLABELLED) for name in self.class_names], np.int32)
+        return replace(self, class_names=class_names, labels=renumbered[self.labels])

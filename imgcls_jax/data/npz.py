@@ -1,0 +1,114 @@
+"""Arrays of images and labels in an .npz file."""
+
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from imgcls_jax.data.options import ReadOptions
+from imgcls_jax.data.pixels import full_scale, to_uint8
+from imgcls_jax.data.source import SPLIT_NAMES, Example, Source
+from imgcls_jax.errors import UserError
+
+MAX_BYTES = 16 * 2**30  # of all arrays, which are read whole
+IMAGE_KEYS = ("x", "images", "image", "data", "features")
+LABEL_KEYS = ("y", "labels", "label", "targets", "target")
+
+
+def source(path: Path, reading: ReadOptions) -> Source:
+    def read() -> Iterator[Example]:
+        try:
+            yield from _examples(_load(path), reading)
+        except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+            raise UserError(f"Cannot use {path}: {error}.") from error
+
+    return Source([path], read)
+
+
+def _load(path: Path) -> dict[str, np.ndarray]:
+    with zipfile.ZipFile(path) as archive:
+        if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
+            raise ValueError(f"it unpacks to over {MAX_BYTES >> 30} GiB; use TFRecords")
+    with np.load(path) as arrays:
+        try:
+            return dict(arrays)
+        except ValueError as error:
+            if "allow_pickle" in str(error):  # unpickling would run code from the file
+                raise ValueError("it holds Python objects; save numbers or strings") from None
+            raise
+
+
+def _examples(arrays: dict[str, np.ndarray], reading: ReadOptions) -> Iterator[Example]:
+    images = _by_split(arrays, reading.image_key, IMAGE_KEYS)
+    labels = _by_split(arrays, reading.label_key, LABEL_KEYS)
+    found = ", ".join(arrays)
+    if not images:
+        raise ValueError(f"its arrays are {found}; name two with --image-key and --label-key")
+    white = full_scale([arrays[key] for key in images.values()])
+    class_names = arrays.get("class_names")
+    why = f"has no label array among {found}; name it with --label-key"
+    for split, key in images.items():
+        stack = _as_stack(arrays[key], key, reading)
+        values = _as_labels(arrays[labels[split]]) if split in labels else [None] * len(stack)
+        if len(values) != len(stack):
+            raise ValueError(f"{key} has {len(stack)} images for {len(values)} labels")
+        for index, (image, label) in enumerate(zip(stack, values, strict=True)):
+            name = None
+            if class_names is not None and isinstance(label, int):
+                if not 0 <= label < len(class_names):
+                    raise ValueError(f"the label {label} is not a place in class_names")
+                name = _text(class_names[label].item())
+            yield Example(f"{key}/{index}", to_uint8(image, white), label, split, name, why)
+
+
+def _by_split(arrays: Mapping, chosen: str | None, usual: tuple[str, ...]) -> dict[str, str]:
+    """The key for each split, from names such as x, x_train and test_images."""
+    keys: dict[str, str] = {}
+    for key in arrays:
+        words = key.lower().split("_")
+        split = next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), "train")
+        stem = "_".join(word for word in words if word not in SPLIT_NAMES)
+        matches = key == chosen or stem in ((chosen.lower(),) if chosen else usual)
+        if matches and keys.setdefault(split, key) != key:
+            raise ValueError(
+                f"it has both {keys[split]} and {key}; choose with --image-key or --label-key"
+            )
+    return keys
+
+
+def _as_stack(images: np.ndarray, key: str, reading: ReadOptions) -> np.ndarray:
+    """(n, height, width, channels)."""
+    if images.ndim == 2 and reading.raw_shape:
+        images = images.reshape(len(images), *reading.raw_shape)
+    if images.ndim == 3:
+        images = images[..., None]
+    if images.ndim == 4 and images.shape[1] in (1, 3) and images.shape[3] > 4:
+        images = images.transpose(0, 2, 3, 1)
+    if images.ndim != 4 or images.shape[3] > 4 or 0 in images.shape[1:]:
+        raise ValueError(
+            f"{key} has shape {images.shape}, not (n, height, width) or (n, height, width, "
+            "channels); for flat rows give --raw-shape"
+        )
+    return images
+
+
+def _as_labels(labels: np.ndarray) -> list:
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    if labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():
+        labels = labels.argmax(1)
+    if labels.ndim != 1:
+        raise ValueError(f"labels of shape {labels.shape} are neither one an image nor one-hot")
+    if labels.dtype.kind in "SU":
+        return [_text(label) or None for label in labels.tolist()]
+    if labels.dtype.kind not in "biuf" or not (
+        np.isfinite(labels).all() and (labels % 1 == 0).all()
+    ):
+        raise ValueError("labels must be whole numbers or strings")
+    return [int(label) for label in labels.tolist()]
+
+
+def _text(value: object) -> str:
+    return value.decode() if isinstance(value, bytes) else str(value)

@@ -1,0 +1,112 @@
+"""Writing any source as TFRecord files that TensorFlow reads."""
+
+import gzip
+import io
+import re
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+from imgcls_jax import files, terminal
+from imgcls_jax.data import decode, tfrecord
+from imgcls_jax.data.loading import open_source
+from imgcls_jax.data.options import ReadOptions
+from imgcls_jax.data.records import example_class
+from imgcls_jax.data.source import Example, Problem, name_classes, refuse_or_skip, set_aside
+from imgcls_jax.errors import UserError
+
+Schema = Literal["standard", "landmark"]
+KEYS = {  # of the image, the label and the id
+    "standard": ("image/encoded", "image/class/label", "image/filename"),
+    "landmark": ("image_raw", "landmark_id", "id"),
+}
+
+
+def pack(
+    data: str | Path,
+    out: Path,
+    *,
+    schema: Schema = "standard",
+    records_per_file: int = 10_000,
+    compress: bool = False,
+    reading: ReadOptions | None = None,
+) -> dict[str, Any]:
+    """Write the folder `out`, whole or not at all. Returns what went into it."""
+    if out.exists() and (out.is_file() or any(out.iterdir())):
+        raise UserError(f"{out} already exists. Name a new folder.")
+    if records_per_file < 1:
+        raise UserError(f"--records-per-file must be at least 1, not {records_per_file}.")
+    reading = reading or ReadOptions()
+    source = open_source(data, reading)
+    classes = _number_classes(source.read())
+    serialize = partial(_serialize, schema=schema, classes=classes)
+    problems: list[Problem] = []
+    with files.atomic(out.absolute()) as draft:
+        draft.mkdir()
+        records = set_aside(decode.map_examples(serialize, source.read()), problems)
+        counts = _write(draft, records, records_per_file, compress)
+        refuse_or_skip(problems, reading.skip_bad)
+        if not counts:
+            raise UserError(f"{data} has no image that can be read.")
+    return {"records": dict(counts), "files": len(list(out.iterdir())), "skipped": len(problems)}
+
+
+def _number_classes(items: Iterable[Example | Problem]) -> dict[Any, tuple[int, str]]:
+    """Each label's number and name. Labels that are all numbers already keep theirs."""
+    names = name_classes(
+        {x.label: x.label_name for x in items if isinstance(x, Example) and x.label is not None}
+    )
+    numeric = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", str(label)) for label in names)
+    return {
+        label: (int(label) if numeric else place, name)
+        for place, (label, name) in enumerate(names.items())
+    }
+
+
+def _serialize(example: Example, schema: Schema, classes: dict) -> tuple[str, bytes]:
+    image_key, label_key, id_key = KEYS[schema]
+    message = example_class()()
+    features = message.features.feature
+    features[image_key].bytes_list.value.append(_encode(example, jpeg_only=schema == "landmark"))
+    features[id_key].bytes_list.value.append(example.id.encode(errors="backslashreplace"))
+    if example.label is not None:
+        number, name = classes[example.label]
+        features[label_key].int64_list.value.append(number)
+        features["image/class/text"].bytes_list.value.append(name.encode(errors="backslashreplace"))
+    return example.split, message.SerializeToString(deterministic=True)
+
+
+def _encode(example: Example, jpeg_only: bool) -> bytes:
+    """The original bytes if any decoder would show them as we do, or else a clean copy."""
+    content = decode.read_image(example)
+    image = decode.open_image(content)
+    is_plain = image.mode in ("L", "RGB") and decode.is_upright(image)
+    cleaned = decode.clean(image)  # also proves that the whole image decodes
+    if image.format == "JPEG" and is_plain and isinstance(content, bytes):
+        return content
+    file = io.BytesIO()
+    cleaned.info.clear()
+    cleaned.save(file, "JPEG" if jpeg_only else "PNG", quality=95, subsampling=0)
+    return file.getvalue()
+
+
+def _write(
+    folder: Path, records: Iterable[tuple[str, bytes]], per_file: int, compress: bool
+) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    open_files: dict[str, Any] = {}
+    with ExitStack() as stack, terminal.progress() as bar:
+        stack.callback(lambda: [file.close() for file in open_files.values()])
+        for split, record in records:
+            if counts[split] % per_file == 0:
+                if split in open_files:
+                    open_files[split].close()
+                path = folder / f"{split}-{counts[split] // per_file:05}.tfrecord"
+                open_files[split] = gzip.open(f"{path}.gz", "wb") if compress else path.open("wb")  # noqa: SIM115
+            open_files[split].write(tfrecord.frame(record))
+            counts[split] += 1
+            bar(counts.total(), f"packed {counts.total():,} images")
+    return counts

@@ -1,0 +1,179 @@
+"""Having tfds download and prepare a data set, in our own data folder."""
+
+import contextlib
+import importlib.util
+import io
+import subprocess
+import sys
+import tarfile
+import threading
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import requests
+import tensorflow_datasets as tfds
+
+from imgcls_jax import files, terminal
+from imgcls_jax.data.published import PUBLISHED, Arrays, content_sha256
+from imgcls_jax.errors import UserError
+
+SECONDS_TO_ANSWER = 5
+
+
+def originals_folder(name: str) -> Path:
+    return files.data_folder() / "originals" / name
+
+
+def prepare_published(name: str, target: Path) -> None:
+    """tfds's own builders for these four call TensorFlow. This one does not."""
+    published = PUBLISHED[name]
+    terminal.say(f"Preparing {name} in {target}. This happens once.")
+
+    class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
+        VERSION = tfds.core.Version("1.0.0")
+        url_infos: Any = {}  # noqa: RUF012 (tfds has these URLs' checksums in its common list)
+
+        def _info(self) -> Any:
+            image = tfds.features.Tensor(
+                shape=published.image_shape, dtype=np.uint8, encoding="bytes"
+            )
+            label = tfds.features.ClassLabel(names=published.class_names)
+            return tfds.core.DatasetInfo(
+                builder=self,
+                features=tfds.features.FeaturesDict({"image": image, "label": label}),
+                supervised_keys=("image", "label"),
+                disable_shuffling=True,
+            )
+
+        def _split_generators(self, dl_manager: Any) -> dict[str, Iterator]:
+            paths = [_obtain(name, url, dl_manager) for url in published.urls]
+            arrays = _read_verified(name, paths)
+            return {split: self._generate_examples(*pair) for split, pair in arrays.items()}
+
+        def _generate_examples(self, images: np.ndarray, labels: np.ndarray) -> Iterator:
+            for index, (image, label) in enumerate(zip(images, labels.tolist(), strict=True)):
+                yield index, {"image": image, "label": label}
+
+    Builder.name = name
+    try:
+        with files.atomic(target) as draft, _quiet():
+            builder = Builder(data_dir=draft.parent / "work", file_format="array_record")
+            config = tfds.download.DownloadConfig(try_download_gcs=False)
+            builder.download_and_prepare(download_config=config)
+            Path(builder.data_dir).rename(draft)
+    except OSError:
+        if not target.exists():  # else another process got there first
+            raise
+
+
+def prepare_from_catalogue(name: str, data_dir: Path) -> None:
+    try:
+        builder = tfds.builder_cls(name.split(":")[0].split("/")[0])
+    except (tfds.core.DatasetNotFoundError, ValueError):
+        raise UserError(
+            f"{name} is neither a file or folder here nor a data set in the tfds catalogue. "
+            f"Check the spelling; the built-in names are {', '.join(PUBLISHED)} and "
+            "fashion_mnist_sample."
+        ) from None
+    if importlib.util.find_spec("tensorflow") is None:
+        raise UserError(
+            f"Preparing {name} takes TensorFlow, once. In the project's folder, run "
+            'pip install -e ".[catalogue]".'
+        )
+    originals = originals_folder(builder.name)
+    if not any(originals.glob("*")):
+        listed = Path(tfds.core.tfds_path(f"url_checksums/{builder.name}.txt"))
+        checksums = tfds.core.download.checksums
+        urls = builder.url_infos or (checksums.load_url_infos(listed) if listed.exists() else {})
+        if url := next((url for url in urls if url.startswith("http")), None):
+            _check_reachable(builder.name, url)
+    terminal.say(f"Preparing {name} in {data_dir}. This happens once.")
+    # In its own process, so that TensorFlow never shares one, or a GPU, with JAX.
+    command = [sys.executable, "-m", __name__, name, str(data_dir), str(originals)]
+    if subprocess.run(command, stdout=sys.__stderr__, check=False).returncode:
+        raise UserError(f"tfds could not prepare {name}; its reason is above.")
+
+
+def _obtain(name: str, url: str, dl_manager: Any) -> Path:
+    original = originals_folder(name) / url.rpartition("/")[2]
+    if original.exists():
+        return original
+    _check_reachable(name, url)
+    terminal.say(f"Downloading {url}")
+    try:
+        return Path(dl_manager.download(url))
+    except (
+        requests.RequestException,
+        tfds.download.DownloadError,
+        tfds.core.download.download_manager.NonMatchingChecksumError,
+    ) as error:
+        raise _no_download(name, url, "it was cut off or damaged") from error
+
+
+def _check_reachable(name: str, url: str) -> None:
+    """tfds would retry for minutes. A thread, because no timeout covers a name lookup."""
+    failures = ["no answer"]
+
+    def ask() -> None:
+        try:
+            with requests.get(url, stream=True, timeout=SECONDS_TO_ANSWER) as response:
+                failures[:] = [] if response.ok else [f"HTTP {response.status_code}"]
+        except requests.RequestException:
+            failures[:] = ["no connection"]
+
+    thread = threading.Thread(target=ask, daemon=True)
+    thread.start()
+    thread.join(SECONDS_TO_ANSWER)
+    if failures:
+        raise _no_download(name, url, failures[0])
+
+
+def _no_download(name: str, url: str, cause: str) -> UserError:
+    urls = PUBLISHED[name].urls if name in PUBLISHED else ()
+    others = ", ".join(other.rpartition("/")[2] for other in urls if other != url)
+    return UserError(
+        f"Could not download {url} ({cause}).\nPut that file{f' (and {others})' if others else ''} "
+        f"in {originals_folder(name)}, or work offline with --data fashion_mnist_sample."
+    )
+
+
+def _read_verified(name: str, paths: list[Path]) -> Arrays:
+    published = PUBLISHED[name]
+    with contextlib.suppress(ValueError, EOFError, OSError, tarfile.TarError, zlib.error):
+        arrays = published.read(paths)
+        if _are_published_bytes(published.urls, paths):
+            return arrays
+        if content_sha256(arrays) == published.content_sha256:
+            return arrays
+    raise UserError(
+        f"The files for {name} are damaged, or hold other images than the published ones. "
+        f"Replace or remove any in {originals_folder(name)}, and try again."
+    )
+
+
+def _are_published_bytes(urls: tuple[str, ...], paths: list[Path]) -> bool:
+    checksums = tfds.core.download.checksums
+    known = checksums.get_all_url_infos()
+    return all(
+        url in known and known[url].checksum == checksums.compute_url_info(path).checksum
+        for url, path in zip(urls, paths, strict=True)
+    )
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """tfds prints to standard output, which is for results. Its bars suit only a terminal."""
+    if not sys.stderr.isatty():
+        tfds.disable_progress_bar()
+    with contextlib.redirect_stdout(io.StringIO()):
+        yield
+
+
+if __name__ == "__main__":
+    dataset, folder, manual = sys.argv[1:]
+    tfds.builder(dataset, data_dir=folder).download_and_prepare(
+        download_config=tfds.download.DownloadConfig(manual_dir=manual)
+    )

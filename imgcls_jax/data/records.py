@@ -1,0 +1,156 @@
+"""Images and labels out of the tf.train.Example records in TFRecord files."""
+
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from imgcls_jax.data.options import ReadOptions
+from imgcls_jax.data.pixels import full_scale, to_uint8
+from imgcls_jax.data.source import SPLIT_NAMES, Example, Problem, Source
+from imgcls_jax.data.tfrecord import Damage, read_records
+from imgcls_jax.errors import UserError
+
+IMAGE_KEYS = ("image/encoded", "image_raw", "image", "img_raw", "img", "image_bytes", "encoded")
+LABEL_KEYS = ("image/class/label", "label", "landmark_id", "class", "target", "image/label")
+NAME_KEYS = ("image/class/text", "label_name", "class_name", "label_text")
+ID_KEYS = ("id", "image/filename", "filename", "file_name", "image_name")
+HEIGHT_KEYS = ("height", "image/height", "rows")
+WIDTH_KEYS = ("width", "image/width", "cols")
+_ENCODED_STARTS = (
+    b"\xff\xd8\xff\xe0",
+    b"\xff\xd8\xff\xe1",
+    b"\xff\xd8\xff\xdb",
+    b"\x89PNG",
+    b"RIFF",
+)
+
+Features = Mapping[str, Any]
+
+
+def source(root: Path, paths: list[Path], reading: ReadOptions) -> Source:
+    names = [path.relative_to(root).as_posix() for path in paths]
+    splits = [_split_of(name) for name in names]
+    if len(set(splits)) == 1:  # a lone "validation" file is simply the data
+        splits = ["train"] * len(paths)
+
+    def read() -> Iterator[Example | Problem]:
+        for path, name, split in zip(paths, names, splits, strict=True):
+            yield from parse_all(read_records(path), name, split, reading)
+
+    return Source(paths, read)
+
+
+def example_class() -> Any:
+    from tensorflow_datasets.proto import tf_example_pb2  # slow to import, and often not needed
+
+    return tf_example_pb2.Example
+
+
+def parse_all(
+    records: Iterable[bytes | Damage], file_name: str, split: str, reading: ReadOptions
+) -> Iterator[Example | Problem]:
+    from google.protobuf.message import DecodeError
+
+    parse = example_class().FromString
+    for index, record in enumerate(records):
+        place = f"{file_name}#{index}"
+        if isinstance(record, Damage):
+            yield Problem(place, record.reason, split)
+            continue
+        try:
+            yield _example(parse(record).features.feature, place, split, reading)
+        except DecodeError:
+            yield Problem(place, "is not a tf.train.Example", split)
+        except _UnknownSchema as error:
+            if index == 0:  # it would be the same for every record
+                raise UserError(f"{file_name} {error}.") from None
+            yield Problem(place, str(error), split)
+        except ValueError as error:
+            yield Problem(place, str(error), split)
+
+
+class _UnknownSchema(ValueError):
+    pass
+
+
+def _example(features: Features, place: str, split: str, reading: ReadOptions) -> Example:
+    keys = ", ".join(sorted(features))
+    values = _values(features, (reading.image_key,) if reading.image_key else IMAGE_KEYS)
+    if not values:
+        raise _UnknownSchema(
+            f"has no {reading.image_key or 'image feature with a usual name'}. Its keys are {keys}. "
+            "Name them with --image-key and --label-key"
+        )
+    labels = _values(features, (reading.label_key,) if reading.label_key else LABEL_KEYS)
+    label = _label(labels)
+    why = f"has no single label among its keys, {keys}; name one with --label-key"
+    # A label that the user has named is taken as it is.
+    names = [] if reading.label_key or label is None else _values(features, NAME_KEYS)
+    ids = _values(features, ID_KEYS)
+    return Example(
+        id=_text(ids[0]) if ids else place,
+        image=_image(values, features, reading),
+        label=label,
+        split=split,
+        label_name=_text(names[0]) if names else None,
+        why_unlabelled=why,
+    )
+
+
+def _values(features: Features, keys: tuple[str, ...]) -> Any:
+    """The list under the first of `keys` that the record has."""
+    for key in keys:
+        if key in features and (kind := features[key].WhichOneof("kind")):
+            return getattr(features[key], kind).value
+    return []
+
+
+def _label(values: Any) -> int | str | None:
+    if len(values) > 1:
+        is_one_hot = sorted(set(values)) == [0, 1] and sum(values) == 1
+        return list(values).index(1) if is_one_hot else None
+    if values and isinstance(values[0], bytes):
+        return _text(values[0]) or None
+    return int(values[0]) if values and float(values[0]).is_integer() else None
+
+
+def _image(values: Any, features: Features, reading: ReadOptions) -> bytes | np.ndarray:
+    """Encoded bytes as they are, or raw pixels in their shape."""
+    is_bytes = isinstance(values[0], bytes)
+    if is_bytes and len(values) > 1:
+        raise ValueError(f"has {len(values)} images, not one")
+    if is_bytes and values[0].startswith(_ENCODED_STARTS):
+        return values[0]
+    flat = np.frombuffer(values[0], np.uint8) if is_bytes else np.array(values)
+    for shape in _possible_shapes(features, reading):
+        if flat.size == math.prod(shape):
+            return to_uint8(flat, full_scale([flat])).reshape(shape)
+    if is_bytes and values[0].startswith((b"\xff\xd8", b"GIF8", b"BM", b"II*\0", b"MM\0*")):
+        return values[0]
+    raise ValueError(
+        f"has {flat.size:,} values that are neither an encoded image nor pixels of a known shape; "
+        "for raw pixels give --raw-shape"
+    )
+
+
+def _possible_shapes(features: Features, reading: ReadOptions) -> list[tuple[int, ...]]:
+    if reading.raw_shape:
+        return [tuple(reading.raw_shape)]
+    sides = [*_values(features, HEIGHT_KEYS), *_values(features, WIDTH_KEYS)]
+    if len(sides) != 2 or not all(isinstance(side, int) and side > 0 for side in sides):
+        return []
+    depths = _values(features, ("depth", "channels", "image/channels")) or (1, 3)
+    return [(*sides, depth) for depth in (1, 3, 4) if depth in depths]
+
+
+def _split_of(name: str) -> str:
+    words = re.findall(r"[a-z]+", name.lower())
+    return next((SPLIT_NAMES[word] for word in reversed(words) if word in SPLIT_NAMES), "train")
+
+
+def _text(value: object) -> str:
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)

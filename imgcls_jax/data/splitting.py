@@ -1,0 +1,153 @@
+"""Which images train, which validate and which test."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from jaxtyping import Int
+
+from imgcls_jax import terminal
+from imgcls_jax.data.dataset import UNLABELLED, Dataset
+from imgcls_jax.data.source import Problem, list_problems, refuse_or_skip
+from imgcls_jax.errors import UserError
+
+TEST_FRACTION = 0.2
+TEST_SEED = 0  # not the experiment's, so that all runs on the same data share one test set
+
+
+@dataclass(frozen=True)
+class Splits:
+    train: Dataset
+    validation: Dataset
+    test: Dataset
+
+    def record(self) -> dict[str, Any]:
+        """split.json, from which the same images can be found again whatever else has changed."""
+        labels = np.concatenate([part.labels for part in vars(self).values()]).astype("<i4")
+        return {
+            **{name: part.digests.tolist() for name, part in vars(self).items()},
+            "test_ids": self.test.ids.tolist(),
+            "labels_sha256": hashlib.sha256(labels).hexdigest(),
+        }
+
+
+def split(
+    dataset: Dataset,
+    *,
+    validation: float = 0.1,
+    train_size: int | None = None,
+    seed: int = 0,
+    skip_bad: bool = False,
+) -> Splits:
+    """Use the source's own splits, and hold out from its training images those that it lacks."""
+    dataset = _usable(_without_unlabelled_test(dataset), skip_bad)
+    train, held, test = (
+        dataset.select(dataset.splits == name) for name in ("train", "validation", "test")
+    )
+    classes = tuple(dataset.class_names[label] for label in np.unique(train.labels))
+    if len(classes) < 2:
+        found = f"only the class {classes[0]}" if classes else "no training images"
+        raise UserError(
+            f"{dataset.name} has {found}. Training takes two classes or more, each in a folder or "
+            "under a label of its own."
+        )
+    if not len(test):
+        train, test = _hold_out(train, TEST_FRACTION, TEST_SEED)
+    if validation == 0:
+        train = dataset.select(np.isin(dataset.rows, [*train.rows, *held.rows]))
+        held = held.select(np.arange(0))
+    elif not len(held):
+        train, held = _hold_out(train, validation, seed)
+    if train_size is not None:
+        if not len(classes) <= train_size <= len(train):
+            raise UserError(
+                f"--train-size must be from {len(classes)}, one image a class, to {len(train):,}, "
+                f"all that are left for training; not {train_size:,}."
+            )
+        train = train.select(
+            np.sort(stratified(train.labels, train_size, seed, first_of_each=True))
+        )
+    return Splits(*(part.with_classes(classes) for part in (train, held, test)))
+
+
+def stratified(
+    labels: Int[np.ndarray, "n"], count: int, seed: int, first_of_each: bool = False
+) -> Int[np.ndarray, "count"]:
+    """A random choice with the classes in proportion.
+
+    With `first_of_each` it has every class. Without, it leaves an image of every class behind.
+    """
+    order = np.lexsort([np.random.default_rng(seed).random(len(labels)), labels])
+    sorted_labels = labels[order]
+    rank = np.arange(len(labels)) - np.searchsorted(sorted_labels, sorted_labels)
+    class_size = np.bincount(labels)[sorted_labels]
+    turn = (rank + 0.5) / class_size
+    if first_of_each:
+        turn[rank == 0] = 0
+    else:
+        order, turn = order[rank < class_size - 1], turn[rank < class_size - 1]
+    return order[np.argsort(turn, kind="stable")[:count]]
+
+
+def recorded_test_set(dataset: Dataset, record: dict[str, Any]) -> Dataset:
+    """A run's own test images, even if they have been renamed or others have been added."""
+    keys = zip(dataset.digests.tolist(), dataset.ids, dataset.labels.tolist(), strict=True)
+    by_name = {(digest, id): i for i, (digest, id, label) in enumerate(keys) if label != UNLABELLED}
+    by_content = {digest: place for (digest, _), place in by_name.items()}
+    wanted = list(zip(record["test"], record["test_ids"], strict=True))
+    if lost := [
+        Problem(id, "gone or changed") for digest, id in wanted if digest not in by_content
+    ]:
+        raise UserError(
+            f"{dataset.name} no longer has {len(lost):,} of the run's test images:"
+            f"{list_problems(lost)}\nPut them back, or name other images with --data."
+        )
+    return dataset.select(np.array([by_name.get(key, by_content[key[0]]) for key in wanted]))
+
+
+def unseen_test_set(dataset: Dataset, record: dict[str, Any], skip_bad: bool) -> Dataset:
+    """The test split, or else everything; in both cases less what the run has learned from."""
+    dataset = _without_unlabelled_test(dataset)
+    if "test" in {*dataset.splits.tolist(), *(problem.split for problem in dataset.problems)}:
+        problems = tuple(problem for problem in dataset.problems if problem.split == "test")
+        dataset = replace(dataset.select(dataset.splits == "test"), problems=problems)
+    dataset = _usable(dataset, skip_bad)
+    # A published test set may repeat a few training images. It is scored whole, as the run did.
+    learned = {*record["train"], *record["validation"]} - {*record["test"]}
+    seen = np.array([digest in learned for digest in dataset.digests.tolist()], bool)
+    if seen.all():
+        raise UserError(f"{dataset.name} has no test images that are new to the run.")
+    if seen.any():
+        terminal.say(f"Leaving out {seen.sum():,} images that the run trained or validated on.")
+    return dataset.select(~seen)
+
+
+def _hold_out(dataset: Dataset, fraction: float, seed: int) -> tuple[Dataset, Dataset]:
+    """(rest, held). Copies of one image stay on one side."""
+    _, distinct, copy_of = np.unique(dataset.digests, return_index=True, return_inverse=True)
+    count = max(1, round(fraction * len(distinct)))
+    is_held = np.isin(copy_of, stratified(dataset.labels[distinct], count, seed))
+    if not is_held.any():
+        raise UserError(f"{dataset.name} has too few different images to hold any out. Add more.")
+    return dataset.select(~is_held), dataset.select(is_held)
+
+
+def _without_unlabelled_test(dataset: Dataset) -> Dataset:
+    """A contest's test split has no labels: it is for `imgcls predict`."""
+    is_test, unlabelled = dataset.splits == "test", dataset.labels == UNLABELLED
+    if is_test.any() and unlabelled[is_test].all() and not unlabelled.all():
+        terminal.say(f"Not using the {is_test.sum():,} test images, which have no labels.")
+        problems = tuple(problem for problem in dataset.problems if problem.split != "test")
+        return replace(dataset.select(~is_test), problems=problems)
+    return dataset
+
+
+def _usable(dataset: Dataset, skip_bad: bool) -> Dataset:
+    unlabelled = dataset.labels == UNLABELLED
+    if len(dataset) and unlabelled.all():
+        raise UserError(f"{dataset.name} has no labels: each image {dataset.why_unlabelled}.")
+    more = [Problem(id, dataset.why_unlabelled) for id in dataset.ids[unlabelled]]
+    problems = (*dataset.problems, *more)
+    refuse_or_skip(problems, skip_bad)
+    return replace(dataset.select(~unlabelled), problems=problems)

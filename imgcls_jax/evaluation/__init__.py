@@ -1,0 +1,1 @@
+"""Metrics, the score, and predictions from a saved run."""

@@ -1,0 +1,56 @@
+"""Scoring a saved run."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from imgcls_jax import files
+from imgcls_jax.data.dataset import Dataset
+from imgcls_jax.data.loading import load_dataset
+from imgcls_jax.data.options import ReadOptions
+from imgcls_jax.data.splitting import recorded_test_set, unseen_test_set
+from imgcls_jax.evaluation.metrics import Outcome, compute_logits
+from imgcls_jax.evaluation.score import count_numbers, score, size_mibit
+from imgcls_jax.store.run import SPLIT, Run
+
+
+@dataclass(frozen=True)
+class Evaluation(Outcome):
+    parameters: int
+    best_epoch: int
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "test_accuracy": self.accuracy,
+            "test_loss": self.loss,
+            "test_images": len(self.dataset),
+            "parameters": self.parameters,
+            "size_mibit": size_mibit(self.parameters),
+            "score": score(self.accuracy, self.parameters),
+            "best_epoch": self.best_epoch,
+            "by_class": self.by_class(),
+        }
+
+
+def evaluate(
+    run: Run, data: str | Path | None = None, reading: ReadOptions | None = None
+) -> Evaluation:
+    """Score the best checkpoint on the run's own test images, or on other `data`.
+
+    Of other data it takes the test split or, if there is none, every image that the run has neither
+    trained nor validated on.
+    """
+    record = files.read_json(run.folder / SPLIT)
+    if data is None:
+        dataset = load_dataset(run.config["source"], run.reading, run.image_shape)
+        test = recorded_test_set(dataset, record)
+    else:
+        reading = reading or ReadOptions()
+        dataset = load_dataset(data, reading, run.image_shape)
+        test = unseen_test_set(dataset, record, reading.skip_bad)
+    return evaluate_on(run, test.with_classes(run.class_names))
+
+
+def evaluate_on(run: Run, test: Dataset) -> Evaluation:
+    logits = compute_logits(run.classify, test)
+    return Evaluation(test, logits, count_numbers(run.variables), int(run.best["epoch"]))

@@ -1,0 +1,92 @@
+"""Metrics from a logit for every image, so that none can depend on a batch size."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int, UInt8
+
+from imgcls_jax.data.dataset import Dataset
+
+Logits = Float[np.ndarray, "n classes"]
+Classify = Callable[[UInt8[np.ndarray, "n h w c"]], Any]
+
+
+def inference_batch_size(image_shape: tuple[int, ...]) -> int:
+    """A power of two that keeps a batch near 64K pixels, and so its activations in cache."""
+    return 2 ** max(2, min(8, int(math.log2(2**16 / (image_shape[0] * image_shape[1])))))
+
+
+def compute_logits(
+    classify: Classify, images: Dataset | np.ndarray, batch_size: int | None = None
+) -> Logits:
+    """Classify in batches of one size, padding the last, so that `classify` compiles once."""
+    read = images.images if isinstance(images, Dataset) else images.__getitem__
+    enough = 2 ** math.ceil(math.log2(len(images)))
+    size = batch_size or min(enough, inference_batch_size(read(slice(0)).shape[1:]))
+    outputs = []
+    for start in range(0, len(images), size):
+        batch = read(slice(start, start + size))
+        outputs.append(classify(np.resize(batch, (size, *batch.shape[1:]))))
+    return np.concatenate(outputs)[: len(images)]
+
+
+def log_softmax(logits: Logits) -> Logits:
+    shifted = logits.astype(np.float64) - logits.max(-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a model said about each image of a labelled set."""
+
+    dataset: Dataset
+    logits: Logits
+
+    @cached_property
+    def log_probabilities(self) -> Logits:
+        return log_softmax(self.logits)
+
+    @cached_property
+    def predictions(self) -> Int[np.ndarray, "n"]:
+        return self.logits.argmax(-1)
+
+    @cached_property
+    def losses(self) -> Float[np.ndarray, "n"]:
+        """Plain cross-entropy, whatever loss the model was trained with."""
+        return -self.log_probabilities[np.arange(len(self.logits)), self.dataset.labels]
+
+    @property
+    def loss(self) -> float:
+        return float(self.losses.mean())
+
+    @property
+    def accuracy(self) -> float:
+        return float(np.mean(self.predictions == self.dataset.labels))
+
+    def by_class(self) -> list[dict[str, Any]]:
+        """A class's accuracy is its recall. A figure with nothing to count is None."""
+        names, labels = self.dataset.class_names, self.dataset.labels
+        right, true, predicted = (
+            np.bincount(values, minlength=len(names)).tolist()
+            for values in (labels[self.predictions == labels], labels, self.predictions)
+        )
+        return [
+            {
+                "class": name,
+                "images": true[index],
+                "accuracy": right[index] / true[index] if true[index] else None,
+                "precision": right[index] / predicted[index] if predicted[index] else None,
+            }
+            for index, name in enumerate(names)
+        ]
+
+    def most_confused(self, count: int) -> list[tuple[int, int, int]]:
+        """(true class, predicted class, images), commonest first."""
+        pairs = np.column_stack([self.dataset.labels, self.predictions])
+        mistakes, images = np.unique(pairs[pairs[:, 0] != pairs[:, 1]], axis=0, return_counts=True)
+        commonest = np.argsort(-images, kind="stable")[:count]
+        return [(int(mistakes[i, 0]), int(mistakes[i, 1]), int(images[i])) for i in commonest]

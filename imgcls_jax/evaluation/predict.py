@@ -1,0 +1,71 @@
+"""Predictions for any number of images, in constant memory."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from imgcls_jax.data.decode import Decoded, decode_all
+from imgcls_jax.data.loading import open_source
+from imgcls_jax.data.options import ReadOptions
+from imgcls_jax.data.source import Example, Problem, Source, refuse_or_skip, set_aside
+from imgcls_jax.errors import UserError
+from imgcls_jax.evaluation.metrics import compute_logits, inference_batch_size, log_softmax
+from imgcls_jax.store.run import Run
+
+
+@dataclass(frozen=True)
+class Prediction:
+    id: str
+    labels: tuple[str, ...]  # likeliest first
+    confidences: tuple[float, ...]
+
+
+def predict(
+    run: Run, *paths: str | Path, top_k: int = 1, reading: ReadOptions | None = None
+) -> Iterator[Prediction]:
+    """Classify images, folders, TFRecords or any other data, in order, as the run would.
+
+    Bad inputs are raised together once all the good ones are out, unless `reading.skip_bad`.
+    """
+    if not 1 <= top_k <= len(run.class_names):
+        raise UserError(f"--top-k must be from 1 to {len(run.class_names)}, not {top_k}.")
+    reading = reading or ReadOptions()
+    sources = [open_source(path, reading) for path in paths]
+    return _predict(run, sources, top_k, reading.skip_bad)
+
+
+def _predict(run: Run, sources: list[Source], top_k: int, skip_bad: bool) -> Iterator[Prediction]:
+    problems: list[Problem] = []
+    images = set_aside(decode_all(_with_full_paths(sources), run.image_shape), problems)
+    batch_size, count = inference_batch_size(run.image_shape), 0
+    while batch := list(islice(images, batch_size)):
+        pixels = np.stack([item.pixels for item in batch])
+        # A short last batch is padded to the size that has already been compiled.
+        logits = compute_logits(run.classify, pixels, batch_size if count else None)
+        yield from _rank(run, batch, np.exp(log_softmax(logits)), top_k)
+        count += len(batch)
+    refuse_or_skip(problems, skip_bad)
+    if not count:
+        raise UserError("Found no images to classify. Check the paths.")
+
+
+def _with_full_paths(sources: Iterable[Source]) -> Iterator[Example | Problem]:
+    """Two folders may each have a 1.jpg."""
+    for source in sources:
+        for item in source.read():
+            if isinstance(item, Example) and isinstance(item.image, Path):
+                item = item._replace(id=item.image.as_posix())
+            yield item
+
+
+def _rank(
+    run: Run, batch: list[Decoded], probabilities: np.ndarray, top_k: int
+) -> Iterator[Prediction]:
+    names = run.class_names
+    for item, row in zip(batch, probabilities, strict=True):
+        likeliest = np.argsort(-row, kind="stable")[:top_k]
+        labels = tuple(names[place] for place in likeliest)
+        yield Prediction(item.example.id, labels, tuple(row[likeliest].tolist()))

@@ -1,0 +1,90 @@
+"""What a script declares."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import flax.linen as nn
+import optax
+from tyro.conf import Suppress
+
+from imgcls_jax.batch import Augmentation, PerExample
+from imgcls_jax.data.options import ReadOptions, check_image_size
+from imgcls_jax.errors import UserError
+from imgcls_jax.layers.device import Precision
+
+Finalize = Callable[[nn.Module, dict[str, Any]], tuple[nn.Module, dict[str, Any]]]
+
+
+def constant(peak_rate: float, total_steps: int) -> optax.Schedule:
+    return optax.constant_schedule(peak_rate)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Experiment:
+    """Plain values are also the script's flags. Objects, marked `Suppress`, are edited in it."""
+
+    data: str
+    """A tfds name, fashion_mnist_sample, a folder of class folders, a CSV, an .npz or TFRecords."""
+    model: Suppress[Callable[..., nn.Module]]
+    """Called with `num_classes=`. The module takes `(images, *, train)` and returns logits."""
+    optimizer: Suppress[Callable[[optax.Schedule], optax.GradientTransformation]] = optax.adam
+    schedule: Suppress[Callable[[float, int], optax.Schedule]] = constant
+    """`(peak_rate, total_steps)` to an optax schedule."""
+    learning_rate: float = 1e-3
+    """The peak of the schedule."""
+    batch_size: int = 32
+    """Images in each step."""
+    epochs: int = 10
+    """Passes over the training images."""
+    seed: int = 0
+    """Decides the weights, the validation images, the order, dropout and augmentation."""
+    image_size: int | None = None
+    """Stretch images to this many pixels a side. None: their own size if they share one, or 64."""
+    train_size: int | None = None
+    """Train on a stratified subset of this many images."""
+    validation: float = 0.1
+    """The fraction of training data held out. 0 trains on all and scores the last epoch."""
+    keep_best: Literal["loss", "accuracy"] = "loss"
+    """The validation figure that chooses the checkpoint to score."""
+    precision: Precision = "auto"
+    """Of training arithmetic; weights stay float32. auto: bfloat16 where the hardware has it."""
+    comment: str = ""
+    """A note to keep with the run."""
+    reading: ReadOptions = field(default_factory=ReadOptions)
+    pixel_range: Suppress[tuple[float, float]] = (0, 1)
+    """What the model sees for black and for white."""
+    loss: Suppress[PerExample] = optax.softmax_cross_entropy
+    """`(logits, one-hot labels)` to a value for each image."""
+    metrics: Suppress[Mapping[str, PerExample]] = field(default_factory=dict)
+    """More columns for metrics.csv, each a function like `loss`."""
+    augment: Suppress[Augmentation | None] = None
+    finalize: Suppress[Finalize | None] = None
+    """Folds or merges `(model, variables)`. Its output is what is saved, counted and scored."""
+
+    def check(self) -> None:
+        check_image_size(self.image_size)
+        rules = {
+            "epochs": (self.epochs >= 1, "at least 1"),
+            "batch_size": (self.batch_size >= 1, "at least 1"),
+            "learning_rate": (0 < self.learning_rate < math.inf, "above 0"),
+            "seed": (0 <= self.seed < 2**32, "from 0 to 4294967295"),
+            "train_size": (self.train_size is None or self.train_size >= 1, "at least 1"),
+            "validation": (0 <= self.validation < 1, "a fraction from 0 up to, but not, 1"),
+            "keep_best": (self.keep_best in ("loss", "accuracy"), "loss or accuracy"),
+            "precision": (
+                self.precision in ("auto", "float32", "bfloat16"),
+                "auto, float32 or bfloat16",
+            ),
+        }
+        for name, (holds, wanted) in rules.items():
+            if not holds:
+                flag = name.replace("_", "-")
+                raise UserError(f"--{flag} must be {wanted}, not {getattr(self, name)}.")
+        if isinstance(self.model, nn.Module):
+            raise UserError("Give model as a class or a partial of one, without num_classes.")
+        if not callable(self.optimizer):
+            raise UserError("Give optimizer as a function of the schedule, such as optax.adam.")
+        if taken := {"loss", "accuracy", "images", "gradient_norm"} & set(self.metrics):
+            raise UserError(f"The metric {taken.pop()} is built in. Give yours another name.")

@@ -1,0 +1,140 @@
+"""Convolution on a CPU as one matrix product, which XLA runs faster than its own convolution.
+
+A window is split in two. `_spread` lays the shifts of one part side by side on the channel axis,
+the product mixes channels, and `_collect` adds up the shifts of the other part. For a 3x3 window
+that copies the maps three times where a matrix of whole patches would copy them nine times. Each of
+the two is the transpose of the other, so the gradient is made of the same pieces.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from imgcls_jax.layers.mode import is_tuned, materialise, product_dtype
+from imgcls_jax.layers.products import product, sum_of_outer_products, transposed
+
+Maps = Float[Array, "batch height width channels"]
+Kernel = Float[Array, "rows columns inputs outputs"]
+Matrix = Float[Array, "inputs outputs"]
+Pads = tuple[int, int]
+
+
+class Window(NamedTuple):
+    rows: int = 1
+    columns: int = 1
+    row_pads: Pads = (0, 0)
+    column_pads: Pads = (0, 0)
+    strides: tuple[int, ...] = (1, 1)
+
+    def offsets(self) -> list[tuple[int, int]]:
+        return [(i, j) for i in range(self.rows) for j in range(self.columns)]
+
+
+def _route(
+    maps: Array, kernel: Array, strides: Sequence[int], padding: Any, **options: Any
+) -> Array:
+    """Stands in for `lax.conv_general_dilated`, as `nn.Conv` calls it."""
+    dilations = {*options["lhs_dilation"], *options["rhs_dilation"]}
+    usual = maps.ndim == 4 and maps.dtype == jnp.float32 and options["precision"] is None
+    if is_tuned() and usual and dilations == {1}:
+        (_, height, width, inputs), (rows, columns, _, outputs) = maps.shape, kernel.shape
+        if isinstance(padding, str):
+            padding = lax.padtype_to_pads((height, width), (rows, columns), strides, padding)
+        row_pads, column_pads = map(_fit, (height, width), (rows, columns), padding, strides)
+        window = Window(rows, columns, row_pads, column_pads, tuple(strides))
+        has_output = height + sum(row_pads) >= rows and width + sum(column_pads) >= columns
+        if has_output and options["feature_group_count"] == 1:
+            return _dense_conv(maps, kernel, window)
+        if has_output and options["feature_group_count"] == inputs == outputs:
+            return _depthwise_conv(maps, kernel, window)
+    return lax.conv_general_dilated(maps, kernel, strides, padding, **options)
+
+
+class Conv(nn.Conv):
+    """`flax.linen.Conv`."""
+
+    conv_general_dilated: Callable[..., Array] | None = _route
+
+
+def _depthwise_conv(maps: Maps, kernel: Kernel, window: Window) -> Maps:
+    taps = kernel.reshape(-1, kernel.shape[-1])
+    terms = [shifted * tap for shifted, tap in zip(_shifts(maps, window), taps, strict=True)]
+    return materialise(sum(terms[1:], terms[0]))
+
+
+def _dense_conv(maps: Maps, kernel: Kernel, window: Window) -> Maps:
+    rows, columns, inputs, outputs = kernel.shape
+    # With few inputs, or with strides, whole patches are the smaller copy.
+    if (rows - 1) * inputs <= outputs or window.strides != (1, 1):
+        return _convolve(maps, kernel.reshape(-1, outputs), window, Window(), product_dtype())
+    top, bottom = window.row_pads
+    across = Window(columns=columns, column_pads=window.column_pads)
+    down = Window(rows=rows, row_pads=(rows - 1 - top, rows - 1 - bottom))
+    matrix = kernel[::-1].transpose(1, 2, 0, 3).reshape(columns * inputs, rows * outputs)
+    return _convolve(maps, matrix, across, down, product_dtype())
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2, 3, 4))
+def _convolve(maps: Maps, matrix: Matrix, before: Window, after: Window, dtype: Any) -> Maps:
+    return _forward(maps, matrix, before, after, dtype)[0]
+
+
+def _forward(
+    maps: Maps, matrix: Matrix, before: Window, after: Window, dtype: Any
+) -> tuple[Maps, tuple[Maps, Matrix]]:
+    spread, matrix = _spread(maps.astype(dtype), before), matrix.astype(dtype)
+    return _collect(product(spread, matrix), after), (spread, matrix)
+
+
+def _backward(
+    before: Window, after: Window, dtype: Any, saved: tuple[Maps, Matrix], gradient: Maps
+) -> tuple[Maps, Matrix]:
+    spread, matrix = saved
+    gradient = _spread(gradient.astype(dtype), after)
+    dmaps = _collect(product(gradient, transposed(matrix)), before)
+    return dmaps, sum_of_outer_products(spread, gradient)
+
+
+_convolve.defvjp(_forward, _backward)
+
+
+def _spread(maps: Maps, window: Window) -> Maps:
+    return jnp.concatenate(_shifts(maps, window), axis=-1)
+
+
+def _collect(maps: Maps, window: Window) -> Maps:
+    rows, columns, (top, bottom), (left, right), strides = window
+    parts = jnp.split(maps, rows * columns, axis=-1)
+    placed = [
+        _pad(part, (i - top, rows - 1 - i - bottom), (j - left, columns - 1 - j - right), strides)
+        for part, (i, j) in zip(parts, window.offsets(), strict=True)
+    ]
+    return materialise(sum(placed[1:], placed[0]))
+
+
+def _shifts(maps: Maps, window: Window) -> list[Maps]:
+    padded = _pad(materialise(maps), window.row_pads, window.column_pads)
+    batch, height, width, channels = padded.shape
+    height, width = height - window.rows + 1, width - window.columns + 1
+    steps = (1, *window.strides, 1)
+    return [
+        lax.slice(padded, (0, i, j, 0), (batch, i + height, j + width, channels), steps)
+        for i, j in window.offsets()
+    ]
+
+
+def _pad(maps: Maps, row_pads: Pads, column_pads: Pads, strides: Sequence[int] = (1, 1)) -> Maps:
+    """Negative pads crop, and strides put zeros between the pixels."""
+    config = [(0, 0, 0), (*row_pads, strides[0] - 1), (*column_pads, strides[1] - 1), (0, 0, 0)]
+    return lax.pad(maps, jnp.zeros((), maps.dtype), config)
+
+
+def _fit(size: int, window: int, pads: Pads, stride: int) -> Pads:
+    """Crop the pixels beyond the last window, so that `_collect` gets back to the same size."""
+    return pads[0], pads[1] - (size + sum(pads) - window) % stride

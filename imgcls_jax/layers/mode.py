@@ -1,0 +1,34 @@
+"""Which route the layers take while a function is traced: tuned or plain, and in what precision."""
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+# Unlike a global, a user context is part of jit's cache key, so a change traces afresh.
+_plain = jax.make_user_context(default_value=False)
+_bfloat16_products = jax.make_user_context(default_value=False)
+
+
+def plain() -> AbstractContextManager[Any]:
+    """Make every tuned layer linen's own, as forward-mode derivatives need."""
+    return _plain(True)
+
+
+def bfloat16_products(enabled: bool = True) -> AbstractContextManager[Any]:
+    """Let tuned layers round the operands of their matrix products to bfloat16."""
+    return _bfloat16_products(enabled)
+
+
+def is_tuned() -> bool:
+    return not _plain.value and jax.default_backend() == "cpu"
+
+
+def product_dtype() -> Any:
+    return jnp.bfloat16 if _bfloat16_products.value else jnp.float32
+
+
+def materialise(array: jax.Array) -> jax.Array:
+    """Have XLA store `array`, where it would compute it again inside each of its consumers."""
+    return jax.lax.optimization_barrier(array)

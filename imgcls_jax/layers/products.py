@@ -1,0 +1,27 @@
+"""Matrix products, written the way that XLA's CPU library runs them fastest."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from imgcls_jax.layers.mode import materialise
+
+
+def product(a: Float[Array, "... k"], b: Float[Array, "k m"]) -> Float[Array, "... m"]:
+    """Accumulated in float32, whatever the operands are."""
+    rows = jnp.dot(_as_rows(a), b, preferred_element_type=jnp.float32)
+    return rows.reshape(*a.shape[:-1], b.shape[1])
+
+
+def sum_of_outer_products(
+    a: Float[Array, "... k"], b: Float[Array, "... m"]
+) -> Float[Array, "k m"]:
+    return jnp.einsum("nk,nm->km", _as_rows(a), _as_rows(b), preferred_element_type=jnp.float32)
+
+
+def transposed(matrix: Float[Array, "k m"]) -> Float[Array, "m k"]:
+    """A real copy. If XLA folds a transpose into a product, it converts bfloat16 back to float32."""
+    return materialise(materialise(matrix).T.ravel()).reshape(matrix.shape[::-1])
+
+
+def _as_rows(array: Float[Array, "... k"]) -> Float[Array, "n k"]:
+    return array.reshape(-1, array.shape[-1])

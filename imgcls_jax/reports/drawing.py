@@ -1,0 +1,118 @@
+"""What all figures share: the style, names that can be drawn, and grids of images."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib import font_manager, ft2font
+from matplotlib.figure import Figure
+from rich.cells import cell_len, chop_cells
+
+from imgcls_jax.terminal import printable
+
+BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#007a55", "#c8380a"
+DEFAULT_FONT = "DejaVu Sans"
+
+
+@contextmanager
+def figure(
+    path: Path, width: float, height: float, names: Sequence[str] = (), layout: Any = "constrained"
+) -> Iterator[Figure]:
+    """Draw, in fonts that cover `names`, and save. Sizes are inches."""
+    fonts = {_font_for(letter) for name in names for letter in name} - {None, DEFAULT_FONT}
+    style: Any = {
+        "font.family": [DEFAULT_FONT, *sorted(filter(None, fonts))],
+        "font.size": 9,
+        "text.parse_math": False,  # a $ in a name is a dollar sign
+        "text.usetex": False,
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+    }
+    with matplotlib.rc_context(style):
+        drawing = Figure(figsize=(width, height), layout=layout)
+        yield drawing
+        path.parent.mkdir(parents=True, exist_ok=True)
+        drawing.savefig(path, dpi=100, pil_kwargs={"compress_level": 3})
+
+
+def drawable(class_names: Sequence[str], width: int = 28) -> list[str]:
+    """Names cut to `width`. One that no installed font covers, or that is cut to the same text as
+    another, is known by its place in the class list."""
+    names = [_shorten(printable(name).replace("\n", " "), width) for name in class_names]
+    uses = Counter(names)
+    for place, name in enumerate(names):
+        if not all(map(_font_for, name)):
+            names[place] = f"class #{place}"
+        elif uses[name] > 1:
+            names[place] = _shorten(f"#{place} {name}", width)
+    return names
+
+
+def image_grid(
+    path: Path,
+    title: str,
+    images: Sequence[np.ndarray] | np.ndarray,
+    captions: Sequence[str],
+    colours: Sequence[str] | None = None,
+    columns: int = 8,
+) -> None:
+    """On one set of axes: fifty of their own would take a second to lay out."""
+    columns = min(columns, len(images))
+    rows = -(-len(images) // columns)
+    pitch = 0.94 + 0.15 * max(caption.count("\n") + 1 for caption in captions)
+    width, height = max(columns, 3), rows * pitch + 0.3
+    inches = 1.25
+    with figure(path, width * inches, height * inches, [title, *captions], layout=None) as drawing:
+        axes = drawing.add_axes((0, 0, 1, 1))
+        axes.set_axis_off()
+        axes.text(width / 2, 0.15, title, ha="center", va="center", fontsize=11)
+        for place, (image, caption) in enumerate(zip(images, captions, strict=True)):
+            x = (width - columns) / 2 + place % columns + 0.5
+            y = 0.3 + place // columns * pitch + 0.44
+            half_height, half_width = 0.44 * np.array(image.shape[:2]) / max(image.shape[:2])
+            extent = (x - half_width, x + half_width, y + half_height, y - half_height)
+            show_image(axes, image, extent=extent, aspect="auto")
+            colour = colours[place] if colours else "black"
+            axes.text(x, y + 0.47, caption, ha="center", va="top", fontsize=7.5, color=colour)
+        axes.set(xlim=(0, width), ylim=(height, 0))
+
+
+def show_image(axes: Any, image: np.ndarray, **options: Any) -> None:
+    axes.imshow(np.broadcast_to(image, (*image.shape[:2], 3)), **options)
+
+
+def _shorten(name: str, width: int) -> str:
+    """Cut the middle, as long names tend to differ at their ends."""
+    if cell_len(name) <= width:
+        return name
+    half = (width - 1) // 2
+    return f"{chop_cells(name, half)[0]}…{chop_cells(name[::-1], half)[0][::-1]}"
+
+
+@cache
+def _font_for(letter: str) -> str | None:
+    if letter == "\n":
+        return DEFAULT_FONT
+    return next((name for name in _installed_fonts() if ord(letter) in _letters_of(name)), None)
+
+
+@cache
+def _installed_fonts() -> list[str]:
+    names = {font.name for font in font_manager.fontManager.ttflist if font.weight == 400}
+    # "Last Resort" has a placeholder box for every letter.
+    usable = (name for name in names if not name.startswith("Last Resort"))
+    return sorted(usable, key=lambda name: (name != DEFAULT_FONT, "Sans" not in name, name))
+
+
+@cache
+def _letters_of(name: str) -> frozenset[int]:
+    try:
+        path = font_manager.findfont(font_manager.FontProperties([name]), fallback_to_default=False)
+        return frozenset(ft2font.FT2Font(path).get_charmap())
+    except (OSError, RuntimeError, ValueError):  # removed since matplotlib listed it
+        return frozenset()

@@ -1,0 +1,53 @@
+"""A model's layers with their output shapes and counts, found without computing anything."""
+
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from imgcls_jax.errors import UserError
+from imgcls_jax.evaluation.score import count_numbers
+from imgcls_jax.reports.tables import table
+
+
+def model_summary(model: nn.Module, image_shape: tuple[int, ...], num_classes: int) -> str:
+    """Also checks that the model fits the data, since this is the first time they meet."""
+    shapes: dict[str, tuple[int, ...]] = {}
+
+    def note_shape(method: Callable[..., Any], args: tuple, kwargs: dict, context: Any) -> Any:
+        output = method(*args, **kwargs)
+        if isinstance(output, jax.Array):
+            if output.size == 0:
+                raise too_small
+            if len(context.module.path) == 1:
+                shapes[context.module.path[0]] = output.shape[1:]
+        return output
+
+    too_small = UserError(
+        f"Images of {_by(image_shape[:2])} pixels shrink to nothing in this model. "
+        "Raise --image-size."
+    )
+
+    def initialise() -> Any:
+        with nn.intercept_methods(note_shape):
+            images = jnp.zeros((1, *image_shape))
+            return model.init_with_output(jax.random.key(0), images, train=False)
+
+    try:
+        logits, variables = jax.eval_shape(initialise)
+    except ZeroDivisionError:  # from reshaping or initialising an empty array
+        raise too_small from None
+    if getattr(logits, "shape", None) != (1, num_classes):
+        raise UserError(f"The model must return logits of shape (images, {num_classes}).")
+    rows = [
+        (name, _by(shape), f"{count_numbers([kind.get(name) for kind in variables.values()]):,}")
+        for name, shape in shapes.items()
+    ]
+    total = (type(model).__name__, "", f"{count_numbers(variables):,}")
+    return table([("Layer", "Output", "Numbers"), *rows, total])
+
+
+def _by(shape: tuple[int, ...]) -> str:
+    return "x".join(map(str, shape))

@@ -1,0 +1,149 @@
+"""Figures of a run."""
+
+from itertools import cycle
+from pathlib import Path
+
+import jax
+import numpy as np
+from matplotlib.colors import PowerNorm
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from imgcls_jax.batch import Augmentation, make_batch
+from imgcls_jax.data.dataset import Dataset
+from imgcls_jax.evaluation.metrics import Outcome
+from imgcls_jax.reports.data_figures import CAPTION_WIDTH, class_bars, pick
+from imgcls_jax.reports.drawing import (
+    BLUE,
+    GREEN,
+    ORANGE,
+    RED,
+    drawable,
+    figure,
+    image_grid,
+    show_image,
+)
+
+MOST_CONFUSION_CLASSES = 100
+
+
+def curves(path: Path, history: list[dict[str, float]], best_epoch: int) -> None:
+    epochs = [row["epoch"] for row in history]
+    marker = "o" if len(history) <= 30 else ""
+    with figure(path, 9, 3.4) as drawing:
+        for axes, measure in zip(drawing.subplots(1, 2), ("loss", "accuracy"), strict=True):
+            for part, colour in (("train", BLUE), ("validation", ORANGE)):
+                if (column := f"{part}_{measure}") in history[0]:
+                    values = [row[column] for row in history]
+                    axes.plot(epochs, values, marker=marker, ms=3, color=colour, label=part)
+            axes.axvline(best_epoch, color="grey", linestyle=":", label="epoch scored")
+            axes.set(title=measure.capitalize(), xlabel="epoch")
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.legend(frameon=False)
+
+
+def class_accuracy(path: Path, outcome: Outcome) -> None:
+    rows = [row for row in outcome.by_class() if row["images"]]
+    accuracies = np.array([row["accuracy"] for row in rows])
+    class_bars(path, "Test accuracy by class", [row["class"] for row in rows], accuracies, "{:.1%}")
+
+
+def confusion(path: Path, outcome: Outcome) -> None:
+    labels, predictions = outcome.dataset.labels, outcome.predictions
+    total = len(outcome.dataset.class_names)
+    mistakes = np.bincount(labels[labels != predictions], minlength=total)
+    shown = np.sort(np.argsort(-mistakes, kind="stable")[:MOST_CONFUSION_CLASSES])
+    counts = np.array(
+        [np.bincount(predictions[labels == i], minlength=total)[shown] for i in shown]
+    )
+    shares = counts / np.bincount(labels, minlength=total)[shown, None].clip(1)
+    names = np.array(drawable(outcome.dataset.class_names), object)[shown].tolist()
+    few = len(shown) <= 20
+    side = 3.5 + len(shown) * (0.3 if few else 0.09)
+    with figure(path, side + 0.8, side, names) as drawing:
+        axes = drawing.subplots()
+        colours = axes.imshow(shares, cmap="Blues", norm=PowerNorm(0.5, 0, 1))
+        drawing.colorbar(colours, shrink=0.6, format=PercentFormatter(1), label="of the true class")
+        size = 9 if few else 6.5
+        axes.set_xticks(range(len(shown)), names, rotation=90, fontsize=size)
+        axes.set_yticks(range(len(shown)), names, fontsize=size)
+        which = f": the {len(shown)} classes with most mistakes" if len(shown) < total else ""
+        axes.set(title=f"Confusion on test images{which}", xlabel="predicted", ylabel="true")
+        for row, column in np.argwhere(counts * few):
+            ink = "white" if shares[row, column] > 0.35 else "black"
+            text = str(counts[row, column])
+            axes.text(column, row, text, ha="center", va="center", color=ink, fontsize=7.5)
+
+
+def predictions(path: Path, outcome: Outcome) -> None:
+    title = "Test images at random: right in green, wrong in red"
+    _prediction_grid(path, title, outcome, pick(32, len(outcome.dataset)))
+
+
+def highest_loss(path: Path, outcome: Outcome, chosen: np.ndarray) -> None:
+    _prediction_grid(path, "Test images with the highest loss", outcome, chosen)
+
+
+def probabilities(path: Path, outcome: Outcome) -> None:
+    (index,) = chosen = pick(1, len(outcome.dataset))
+    values = np.exp(outcome.log_probabilities[index])
+    likeliest = np.argsort(-values)[:10]
+    names, label = drawable(outcome.dataset.class_names), outcome.dataset.labels[index]
+    with figure(path, 8, 2.8, names) as drawing:
+        picture, axes = drawing.subplots(1, 2, width_ratios=(1, 1.5))
+        show_image(picture, outcome.dataset.images(chosen)[0])
+        picture.set_title(names[label])
+        picture.set_axis_off()
+        colours = [GREEN if place == label else "grey" for place in likeliest]
+        ticks = [names[place] for place in likeliest]
+        bars = axes.barh(range(len(ticks)), values[likeliest], tick_label=ticks, color=colours)
+        axes.bar_label(bars, fmt="{:.1%}", padding=3, fontsize=8)
+        axes.set(title="Class probabilities for one test image", xlim=(0, 1.2), xticks=[])
+        axes.spines["bottom"].set_visible(False)
+        axes.invert_yaxis()
+
+
+def augmented_views(path: Path, train: Dataset, augment: Augmentation) -> None:
+    chosen = pick(4, len(train))  # the others are partners, should the augmentation mix images
+    batch = make_batch(train.images(chosen), train.labels[chosen], len(train.class_names))
+    view = jax.jit(lambda i: augment(jax.random.key(i), batch.replace(epoch=i)).images[0])
+    views = [np.asarray(view(epoch)) for epoch in range(6)]
+    captions = ["original", *(f"view {number}" for number in range(1, 7))]
+    images = [np.asarray(batch.images[0]), *views]
+    image_grid(path, "One training image, augmented", [x.clip(0, 1) for x in images], captions)
+
+
+def _prediction_grid(path: Path, title: str, outcome: Outcome, chosen: np.ndarray) -> None:
+    names = drawable(outcome.dataset.class_names, CAPTION_WIDTH - 4)
+    captions, colours = [], []
+    for index in chosen:
+        predicted, true = outcome.predictions[index], outcome.dataset.labels[index]
+        confidence = np.exp(outcome.log_probabilities[index, predicted])
+        truth = "" if predicted == true else f"is {names[true]}"
+        captions.append(f"{names[predicted]} {confidence:.0%}\n{truth}")
+        colours.append(RED if truth else GREEN)
+    image_grid(path, title, outcome.dataset.images(chosen), captions, colours)
+
+
+def comparison(path: Path, histories: dict[str, list], accuracies: dict[str, list[float]]) -> None:
+    """A line and a dot for each seed of each variant."""
+    names = list(histories)
+    with figure(path, 10, 3.6, names) as drawing:
+        over_time, final = drawing.subplots(1, 2, width_ratios=(2, 1))
+        for place, (name, colour) in enumerate(zip(names, cycle((BLUE, ORANGE, GREEN, RED)))):
+            for part, style in (("train", ":"), ("validation", "-")):
+                for seed, history in enumerate(histories[name]):
+                    steps = [row["step"] for row in history]
+                    values = [row.get(f"{part}_accuracy", np.nan) for row in history]
+                    label = None if seed else f"{name}, {part}"
+                    over_time.plot(steps, values, style, color=colour, linewidth=0.8, label=label)
+            mean = np.mean(accuracies[name])
+            final.plot([place] * len(accuracies[name]), accuracies[name], "o", color=colour)
+            final.hlines(mean, place - 0.15, place + 0.15, color=colour)
+            final.text(place + 0.18, mean, f"{mean:.1%}", va="center")
+        over_time.set(title="Accuracy during training", xlabel="step")
+        over_time.legend(frameon=False)
+        final.set(title="Test accuracy: each seed, and the mean", xlim=(-0.5, len(names) - 0.4))
+        final.set_xticks(range(len(names)), names)
+        for axes in (over_time, final):
+            axes.yaxis.set_major_formatter(PercentFormatter(1))

@@ -1,0 +1,47 @@
+"""The inference graph: uint8 images to logits, with weights as arguments and no Python inside."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxlib.mlir.dialects import stablehlo
+from jaxtyping import Array, Float, UInt8
+
+from imgcls_jax import layers
+from imgcls_jax.batch import rescale
+
+STABLEHLO_VERSION = "1.13.0"  # the oldest supported jax reads this one
+PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
+
+Forward = Callable[[dict[str, Any], UInt8[Any, "n h w c"]], Float[Array, "n classes"]]
+
+
+def export_graph(
+    model: nn.Module,
+    variables: dict[str, Any],
+    image_shape: tuple[int, ...],
+    pixel_range: tuple[float, float],
+) -> bytes:
+    def classify(variables: dict[str, Any], image: Array) -> Array:
+        pixels = rescale(image[None] / 255, pixel_range)
+        logits: Any = model.apply(variables, pixels, train=False)
+        return logits[0].astype(jnp.float32)
+
+    # Mapped over single images, so that no prediction can depend on the rest of its batch, and the
+    # model never meets a symbolic batch size.
+    forward = jax.jit(jax.vmap(classify, in_axes=(None, 0)))
+    weights = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), variables)
+    images = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("n"), *image_shape), jnp.uint8)
+    # "highest" keeps a GPU from rounding to TensorFloat-32, and so agreeing less with a CPU.
+    with layers.plain(), jax.default_matmul_precision("highest"), jax.disable_jit(False):
+        exported = jax.export.export(forward, platforms=PLATFORMS)(weights, images)
+    pinned = stablehlo.serialize_portable_artifact_str(exported.mlir_module(), STABLEHLO_VERSION)
+    return bytes(dataclasses.replace(exported, mlir_module_serialized=pinned).serialize())
+
+
+def load_graph(serialized: bytes) -> Forward:
+    compiled = jax.jit(jax.export.deserialize(bytearray(serialized)).call)
+    return jax.disable_jit(False)(compiled)  # a stored graph has no eager form

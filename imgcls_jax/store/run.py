@@ -1,0 +1,105 @@
+"""A run as it is read from its folder. Opening one executes no Python from it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float, UInt8
+
+from imgcls_jax import files
+from imgcls_jax.data.options import ReadOptions
+from imgcls_jax.errors import UserError
+from imgcls_jax.evaluation.metrics import compute_logits
+from imgcls_jax.store import checkpoints
+from imgcls_jax.store.graph import Forward, load_graph
+
+FORMAT_VERSION = 1
+
+CONFIG = "config.json"
+SPLIT = "split.json"
+GRAPH = "graph.jaxexport"
+CHECKPOINTS = "checkpoints"
+RESULT = "result.json"
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    config: dict[str, Any]
+    history: list[checkpoints.Row]  # a row an epoch
+    best: checkpoints.Row
+    variables: dict[str, Any]  # of the best checkpoint, ready for `model.apply`
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        return tuple(self.config["class_names"])
+
+    @property
+    def image_shape(self) -> tuple[int, int, int]:
+        height, width, channels = self.config["preprocessing"]["image_shape"]
+        return height, width, channels
+
+    @property
+    def reading(self) -> ReadOptions:
+        return ReadOptions(**self.config["settings"]["reading"])
+
+    @property
+    def result(self) -> dict[str, Any]:
+        """result.json, which a run has once it has finished."""
+        return files.read_json(self.folder / RESULT)
+
+    def logits(self, images: UInt8[np.ndarray, "n h w c"]) -> Float[np.ndarray, "n classes"]:
+        """Classify unscaled pixels of the run's `image_shape`."""
+        if images.dtype != np.uint8 or images.shape[1:] != self.image_shape:
+            raise UserError(
+                f"This run takes a batch of uint8 images of shape {self.image_shape}, "
+                f"not {images.dtype} of shape {images.shape}."
+            )
+        return compute_logits(self.classify, images)
+
+    def classify(self, batch: UInt8[np.ndarray, "n h w c"]) -> jax.Array:
+        """`logits` for one batch as it is, compiled again for each new batch size."""
+        forward, variables = self._on_device
+        return forward(variables, batch)
+
+    @cached_property
+    def _on_device(self) -> tuple[Forward, dict[str, Any]]:
+        serialized = (self.folder / GRAPH).read_bytes()
+        try:
+            return load_graph(serialized), jax.device_put(self.variables)
+        except Exception as error:  # a flatbuffer fails wherever its parser happens to be
+            raise UserError(
+                f"This jax cannot read {self.folder / GRAPH}. To write it anew, run the run's "
+                "script with --resume."
+            ) from error
+
+
+def open_run(folder: str | Path) -> Run:
+    folder = Path(folder).expanduser()
+    config = read_config(folder)
+    history, best = checkpoints.read_progress(folder / CHECKPOINTS)
+    if best is None:
+        raise UserError(f"{folder} has no checkpoint: it stopped within its first epoch.")
+    variables = checkpoints.load_weights(folder / CHECKPOINTS, int(best["step"]))
+    return Run(folder, config, history, best, variables)
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    if not (folder / CONFIG).is_file():
+        found = sorted(folder.glob(f"*/{CONFIG}"))
+        hint = f"Did you mean {found[-1].parent}?" if found else "Give one like runs/NAME/TIME."
+        raise UserError(f"{folder} is not a run folder: it has no {CONFIG}. {hint}")
+    try:
+        config = files.read_json(folder / CONFIG)
+        version = config["format_version"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{folder / CONFIG} is damaged, or is not a run's.") from error
+    if version != FORMAT_VERSION:
+        raise UserError(
+            f"{folder} has format version {version}, and this imgcls-jax reads version "
+            f"{FORMAT_VERSION}. Upgrade it."
+        )
+    return config
