@@ -23,7 +23,7 @@ def constant(peak_rate: float, total_steps: int) -> optax.Schedule:
 
 @dataclass(frozen=True, kw_only=True)
 class Experiment:
-    """Plain values are also the script's flags. Objects, marked `Suppress`, are edited in it."""
+    """What to train, on what, and how. Plain values are also flags; the rest is in the script."""
 
     data: str
     """A tfds name, fashion_mnist_sample, a folder of class folders, a CSV, an .npz or TFRecords."""

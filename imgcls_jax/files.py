@@ -10,6 +10,8 @@ from typing import Any
 
 import platformdirs
 
+from imgcls_jax.errors import UserError
+
 
 def data_folder() -> Path:
     chosen = os.environ.get("IMGCLS_DATA") or platformdirs.user_cache_dir("imgcls-jax")
@@ -36,4 +38,7 @@ def write_json(path: Path, content: Any, indent: int | None = 2) -> None:
 
 
 def read_json(path: Path) -> Any:
-    return json.loads(path.read_text(encoding="utf-8"))
+    try:
+        return json.loads(path.read_text(encoding="utf-8"))
+    except ValueError as error:
+        raise UserError(f"{path} is damaged. Restore it from a copy.") from error

@@ -52,13 +52,15 @@ def run(
     device.prepare_process()
 
     splits = load_splits(experiment)
-    trainer = make_trainer(experiment, splits.train)
+    train = splits.train
+    device.check_fits(train.nbytes)
+    trainer = make_trainer(experiment, train.images(), train.labels, len(train.class_names))
     # Whatever can go wrong with the model does so here, before there is a folder to clean up.
-    summary = model_summary(trainer.model, splits.train.image_shape, trainer.num_classes)
+    summary = model_summary(trainer.model, train.image_shape, trainer.num_classes)
     state = trainer.initial_state()
     loop = Loop(trainer, state)
     graph = export_graph(
-        *_finalize(trainer, state.variables), splits.train.image_shape, experiment.pixel_range
+        *_finalize(trainer, state.variables), train.image_shape, experiment.pixel_range
     )
 
     config = folder.make_config(
@@ -87,12 +89,12 @@ def run(
         finished = open_run(out)
         evaluation = evaluate_on(finished, splits.test)
         result = evaluation.summary() | {
-            "skipped_images": len(splits.train.problems),
+            "skipped_images": len(train.problems),
             "train_seconds": sum(row["seconds"] for row in finished.history),
         }
         from imgcls_jax.reports.page import write_report  # matplotlib would delay the first step
 
-        write_report(finished, splits.train, evaluation, experiment.augment)
+        write_report(finished, train, evaluation, experiment.augment)
         if not (resume and (out / RESULT).exists()):  # a finished run keeps its own times
             result["total_seconds"] = time.perf_counter() - started
             files.write_json(out / RESULT, result)

@@ -78,7 +78,7 @@ def random_resized_crop(
     area: tuple[float, float] = (0.08, 1),
     aspect: float = 4 / 3,
 ) -> Batch:
-    """Stretch a box over the whole image: that fraction of its area, up to `aspect` out of shape."""
+    """Enlarge a box that has a fraction `area` of the image, and is up to `aspect` misshapen."""
     sides = jnp.array(batch.images.shape[1:3])
 
     def crop(image: Image, draw: Float[Array, "4"]) -> Image:

@@ -1,120 +1,131 @@
 """The commands of `imgcls`. Their docstrings are the help text."""
 
-import json as json_module
+import json
 import re
 import sys
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
+
+from tyro.conf import Positional, arg
 
 from imgcls_jax import terminal
 from imgcls_jax.cli.output import report
 from imgcls_jax.data.options import ReadOptions
 
-USUAL = ReadOptions()
+RunFolder = Annotated[Positional[Path], arg(metavar="RUN", help="The run's folder.")]
+Data = Annotated[
+    Positional[str],
+    arg(
+        metavar="DATA", help="A tfds name, a folder of class folders, a CSV, an .npz or TFRecords."
+    ),
+]
 
 
-def evaluate(
-    run: Path, /, data: str | None = None, json: bool = False, reading: ReadOptions = USUAL
-) -> None:
-    """Score a run's best checkpoint: loss, accuracy, size and score.
-
-    Args:
-        run: The run's folder.
-        data: Other data to score on, in place of the run's test images.
-        json: Print JSON.
-    """
-    from imgcls_jax import evaluate, open_run
-    from imgcls_jax.layers.device import prepare_process
-    from imgcls_jax.reports.tables import result_text
-
-    prepare_process()
-    report(evaluate(open_run(run), data, reading).summary(), result_text, json)
+@dataclass(frozen=True, kw_only=True)
+class Command:
+    json: bool = False
+    """Print JSON."""
+    reading: ReadOptions = field(default_factory=ReadOptions)
 
 
-def predict(
-    run: Path, paths: list[str], /, top_k: int = 1, json: bool = False, reading: ReadOptions = USUAL
-) -> None:
-    """Classify images, and print a CSV with the columns id, label and confidence.
+@dataclass(frozen=True)
+class Evaluate(Command):
+    """Score a run's best checkpoint: loss, accuracy, size and score."""
 
-    Args:
-        run: The run's folder.
-        paths: Images, folders or TFRecords.
-        top_k: Add the runners-up as label_2, confidence_2 and so on.
-        json: Print a line of JSON for each image.
-    """
-    from imgcls_jax import open_run, predict
-    from imgcls_jax.layers.device import prepare_process
-    from imgcls_jax.reports.tables import csv_line
+    run: RunFolder
+    data: str | None = None
+    """Other data to score on, in place of the run's test images."""
 
-    prepare_process()
-    predictions = predict(open_run(run), *paths, top_k=top_k, reading=reading)
-    for index, prediction in enumerate(predictions):
-        row: dict[str, object] = {"id": prediction.id}
-        for rank, label in enumerate(prediction.labels):
-            suffix = f"_{rank + 1}" if rank else ""
-            row[f"label{suffix}"] = label
-            row[f"confidence{suffix}"] = round(prediction.confidences[rank], 6)
-        if json:
-            print(json_module.dumps(row))
-        else:
-            header = "" if index else csv_line(row)
-            sys.stdout.write(terminal.printable(header + csv_line(row.values())))
+    def execute(self) -> None:
+        from imgcls_jax import evaluate, open_run
+        from imgcls_jax.layers.device import prepare_process
+        from imgcls_jax.reports.tables import result_text
+
+        prepare_process()
+        evaluation = evaluate(open_run(self.run), self.data, self.reading)
+        report(evaluation.summary(), result_text, self.json)
 
 
-def inspect(
-    data: str,
-    /,
-    out: Path | None = None,
-    show_class: str | None = None,
-    image_size: int | None = None,
-    json: bool = False,
-    reading: ReadOptions = USUAL,
-) -> None:
-    """Show a data set's shapes, counts and bad files, and draw samples of it.
+@dataclass(frozen=True)
+class Predict(Command):
+    """Classify images, and print a CSV with the columns id, label and confidence."""
 
-    Args:
-        data: A tfds name, a folder of class folders, a CSV, an .npz or TFRecords.
-        out: The folder for the figures. None: runs/inspect/NAME.
-        show_class: The class to draw a grid of. None: the first.
-        image_size: Stretch images to this many pixels a side, as an experiment would.
-        json: Print JSON.
-    """
-    from imgcls_jax.data.loading import load_dataset
-    from imgcls_jax.reports.inspection import inspect_dataset, inspection_text
+    run: RunFolder
+    paths: Annotated[Positional[tuple[str, ...]], arg(metavar="PATH...")]
+    """Images, folders or TFRecords."""
+    top_k: int = 1
+    """Add the runners-up as label_2, confidence_2 and so on."""
 
-    dataset = load_dataset(data, reading, image_size)
-    out = out or Path("runs", "inspect", re.sub(r"\W+", "_", Path(dataset.name).name))
-    report(inspect_dataset(dataset, out, show_class), inspection_text, json)
+    def execute(self) -> None:
+        from imgcls_jax import open_run, predict
+        from imgcls_jax.layers.device import prepare_process
+        from imgcls_jax.reports.tables import csv_line
+
+        prepare_process()
+        run = open_run(self.run)
+        predictions = predict(run, *self.paths, top_k=self.top_k, reading=self.reading)
+        for index, prediction in enumerate(predictions):
+            row: dict[str, object] = {"id": prediction.id}
+            for rank, label in enumerate(prediction.labels):
+                suffix = f"_{rank + 1}" if rank else ""
+                row[f"label{suffix}"] = label
+                row[f"confidence{suffix}"] = round(prediction.confidences[rank], 6)
+            if self.json:
+                print(json.dumps(row))
+            else:
+                header = "" if index else csv_line(row)
+                sys.stdout.write(terminal.printable(header + csv_line(row.values())))
 
 
-def pack(
-    data: str,
-    out: Path,
-    /,
-    schema: Literal["standard", "landmark"] = "standard",
-    records_per_file: int = 10_000,
-    gzip: bool = False,
-    json: bool = False,
-    reading: ReadOptions = USUAL,
-) -> None:
-    """Write any data set as TFRecord files, with its images at their own size.
+@dataclass(frozen=True)
+class Inspect(Command):
+    """Show a data set's shapes, counts and bad files, and draw samples of it."""
 
-    Args:
-        data: A tfds name, a folder of class folders, a CSV, an .npz or TFRecords.
-        out: A new folder for the files.
-        schema: standard has image/encoded and image/class/label; landmark has image_raw (JPEG),
-            landmark_id and id.
-        records_per_file: The most records in one file.
-        gzip: Compress the files.
-        json: Print JSON.
-    """
-    from imgcls_jax.data.pack import pack
+    data: Data
+    out: Path | None = None
+    """The folder for the figures. None: runs/inspect/NAME."""
+    show_class: str | None = None
+    """The class to draw a grid of. None: the first."""
+    image_size: int | None = None
+    """Stretch images to this many pixels a side, as an experiment would."""
 
-    def as_text(result: dict) -> str:
-        counts = ", ".join(f"{count:,} {split}" for split, count in result["records"].items())
-        return f"Wrote {counts} records to {out}; skipped {result['skipped']:,}."
+    def execute(self) -> None:
+        from imgcls_jax.data.loading import load_dataset
+        from imgcls_jax.reports.inspection import inspect_dataset, inspection_text
 
-    result = pack(
-        data, out, schema=schema, records_per_file=records_per_file, compress=gzip, reading=reading
-    )
-    report(result, as_text, json)
+        dataset = load_dataset(self.data, self.reading, self.image_size)
+        out = self.out or Path("runs", "inspect", re.sub(r"\W+", "_", Path(dataset.name).name))
+        report(inspect_dataset(dataset, out, self.show_class), inspection_text, self.json)
+
+
+@dataclass(frozen=True)
+class Pack(Command):
+    """Write any data set as TFRecord files, with its images at their own size."""
+
+    data: Data
+    out: Annotated[Positional[Path], arg(metavar="OUT")]
+    """A new folder for the files."""
+    schema: Literal["standard", "landmark"] = "standard"
+    """standard: image/encoded, image/class/label. landmark: image_raw (JPEG), landmark_id, id."""
+    records_per_file: int = 10_000
+    """The most records in one file."""
+    gzip: bool = False
+    """Compress the files."""
+
+    def execute(self) -> None:
+        from imgcls_jax.data.pack import pack
+
+        def as_text(result: dict) -> str:
+            counts = ", ".join(f"{count:,} {split}" for split, count in result["records"].items())
+            return f"Wrote {counts} records to {self.out}; skipped {result['skipped']:,}."
+
+        result = pack(
+            self.data,
+            self.out,
+            schema=self.schema,
+            records_per_file=self.records_per_file,
+            compress=self.gzip,
+            reading=self.reading,
+        )
+        report(result, as_text, self.json)

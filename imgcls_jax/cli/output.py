@@ -1,10 +1,12 @@
 """What all commands share: results on standard output, mistakes without a traceback."""
 
+import io
 import json
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
 from typing import Any
 
 import tyro
@@ -12,7 +14,23 @@ import tyro
 from imgcls_jax import terminal
 from imgcls_jax.errors import UserError
 
-FLAG_STYLE: Any = (tyro.conf.OmitArgPrefixes, tyro.conf.FlagCreatePairsOff)
+
+def parse(spec: Any, args: list[str] | None = None, **options: Any) -> Any:
+    """`tyro.cli`, with its panel about a mistake cut down to the cause and the suggestion."""
+    options.setdefault("description", sys.modules["__main__"].__doc__)
+    style = (tyro.conf.OmitArgPrefixes, tyro.conf.FlagCreatePairsOff)
+    try:
+        with redirect_stderr(io.StringIO()) as panel:
+            return tyro.cli(spec, args=args, config=style, **options)
+    except SystemExit as stop:
+        if not stop.code:
+            raise
+    text = re.sub(r"\x1b\[[\d;]*m|[│|]( |$)|(?<= )[│|]$", "", panel.getvalue(), flags=re.M)
+    sections = re.split(r"Got errors.*|[─-]{9,}", text.partition("\n")[2])
+    cause, *others = (" ".join(part.split()) for part in sections if part.strip())
+    hints = [part for part in others if part.startswith(("Perhaps", "Available"))]
+    hint = re.sub(r"(Perhaps you meant: \S+).*", r"\1", hints[0]) + ". " if hints else ""
+    raise UserError(f"{cause.replace('Error parsing', 'bad')}\n{hint}See --help.")
 
 
 def report(result: Any, as_text: Callable[[Any], str], as_json: bool) -> None:

@@ -5,10 +5,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-import tyro
-
 from imgcls_jax import terminal
-from imgcls_jax.cli.output import FLAG_STYLE, plain_errors, report
+from imgcls_jax.cli.output import parse, plain_errors, report
 from imgcls_jax.comparison import Variants, run_comparison
 from imgcls_jax.errors import Interrupted
 from imgcls_jax.experiment import Experiment
@@ -33,7 +31,7 @@ def main(experiment: Experiment, args: list[str] | None = None) -> None:
     """Run `experiment` as the command line changes it, and print the result."""
     script = calling_script()
     with plain_errors():
-        flags = _parse(experiment, args)
+        flags = parse(Flags, args, default=Flags(experiment))
         try:
             finished = run(flags.experiment, flags.out, resume=flags.resume, script=script)
         except Interrupted as stop:
@@ -48,7 +46,7 @@ def main_comparison(
     """Like `main`, for each of `variants` (a name, and the settings it changes) on each seed."""
     script = calling_script()
     with plain_errors():
-        flags = _parse(experiment, args)
+        flags = parse(Flags, args, default=Flags(experiment))
         if not (flags.resume and flags.out and any(flags.out.glob(f"*/{CONFIG}"))):
             folder.check_target(flags.out, flags.resume)
         out = flags.out or folder.new_folder(run_name(script))
@@ -61,13 +59,6 @@ def main_comparison(
             raise
         terminal.say(f"Figure: {out / 'comparison.png'}")
         report(result, comparison_text, flags.json)
-
-
-def _parse(experiment: Experiment, args: list[str] | None) -> Flags:
-    about = sys.modules["__main__"].__doc__
-    return tyro.cli(
-        Flags, default=Flags(experiment), args=args, description=about, config=FLAG_STYLE
-    )
 
 
 def _say_how_to_resume(flags: Flags, out: Path) -> None:

@@ -110,7 +110,7 @@ def _is_whole(folder: Path) -> bool:
     try:
         size = files.read_json(folder / "size.json")
         return (folder / "pixels.u8").stat().st_size == size and (folder / "index.json").exists()
-    except (OSError, ValueError):
+    except (OSError, UserError):
         return False
 
 

@@ -1,5 +1,6 @@
 """Data sets that tfds has prepared. tfds is imported only when the decoded copy will not do."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -18,17 +19,18 @@ WITHHELD = "has its label withheld"
 
 def source(name: str, reading: ReadOptions) -> Source:
     ours = files.data_folder() / "tfds"
+    theirs = Path(os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets")).expanduser()
     if name in PUBLISHED:
         folder = files.data_folder() / "published" / name
         if not folder.exists():
             from imgcls_jax.data import preparing
 
             has_originals = any(preparing.originals_folder(name).glob("*"))
-            if not has_originals and (users := _find(name, None)):
+            if not has_originals and (users := _find(name, theirs)):
                 return prepared_source(users, reading)
             preparing.prepare_published(name, folder)
         return prepared_source(folder, ReadOptions())
-    if not (found := _find(name, None) or _find(name, ours)):
+    if not (found := _find(name, theirs) or _find(name, ours)):
         from imgcls_jax.data import preparing
 
         preparing.prepare_from_catalogue(name, ours)
@@ -42,8 +44,7 @@ def prepared_source(folder: Path, reading: ReadOptions) -> Source:
     return Source(sorted(folder.iterdir()), lambda: _read(folder, reading))
 
 
-def _find(name: str, data_dir: Path | None) -> Path | None:
-    """With no `data_dir`, look in the user's: $TFDS_DATA_DIR or ~/tensorflow_datasets."""
+def _find(name: str, data_dir: Path) -> Path | None:
     import tensorflow_datasets as tfds
 
     try:

@@ -58,11 +58,15 @@ def map_examples(
     function: Callable[[Example], Result], items: Iterable[Example | Problem]
 ) -> Iterator[Result | Problem]:
     """In order, on every core, and only a little ahead of the consumer. A failure is a Problem."""
+
+    def work(chunk: list[Example | Problem]) -> list[Result | Problem]:
+        return [_attempt(function, item) for item in chunk]
+
     workers = min(os.cpu_count() or 1, 16)
     with ThreadPoolExecutor(workers) as pool:
         pending: deque[Future] = deque()
         for chunk in _chunks(items):
-            pending.append(pool.submit(list, map(partial(_attempt, function), chunk)))
+            pending.append(pool.submit(work, chunk))
             if len(pending) > 2 * workers:
                 yield from pending.popleft().result()
         for future in pending:
@@ -118,7 +122,7 @@ def _decode(example: Example, shape: Shape) -> Decoded:
     is_jpeg = image.format in ("JPEG", "MPO")
     image.draft(None, (max(height, width),) * 2)  # a JPEG can be decoded at a fraction of its size
     image = clean(image)
-    # JPEG decoders differ in rounding; any other image is known by its pixels, however it is stored.
+    # JPEG decoders differ in rounding; any other image is known by its pixels, however stored.
     digest = _digest(content if is_jpeg and isinstance(content, bytes) else image.tobytes())
     image = image.resize((width, height), Image.Resampling.BILINEAR)
     pixels = np.asarray(image.convert("L" if channels == 1 else "RGB"))

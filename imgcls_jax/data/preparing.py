@@ -1,7 +1,6 @@
 """Having tfds download and prepare a data set, in our own data folder."""
 
 import contextlib
-import importlib.util
 import io
 import subprocess
 import sys
@@ -9,6 +8,7 @@ import tarfile
 import threading
 import zlib
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -78,7 +78,7 @@ def prepare_from_catalogue(name: str, data_dir: Path) -> None:
             f"Check the spelling; the built-in names are {', '.join(PUBLISHED)} and "
             "fashion_mnist_sample."
         ) from None
-    if importlib.util.find_spec("tensorflow") is None:
+    if find_spec("tensorflow") is None:
         raise UserError(
             f"Preparing {name} takes TensorFlow, once. In the project's folder, run "
             'pip install -e ".[catalogue]".'

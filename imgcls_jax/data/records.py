@@ -82,7 +82,7 @@ def _example(features: Features, place: str, split: str, reading: ReadOptions) -
     values = _values(features, (reading.image_key,) if reading.image_key else IMAGE_KEYS)
     if not values:
         raise _UnknownSchema(
-            f"has no {reading.image_key or 'image feature with a usual name'}. Its keys are {keys}. "
+            f"has no {reading.image_key or 'usual image key'}. Its keys are {keys}. "
             "Name them with --image-key and --label-key"
         )
     labels = _values(features, (reading.label_key,) if reading.label_key else LABEL_KEYS)

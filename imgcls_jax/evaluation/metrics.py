@@ -24,7 +24,7 @@ def compute_logits(
     classify: Classify, images: Dataset | np.ndarray, batch_size: int | None = None
 ) -> Logits:
     """Classify in batches of one size, padding the last, so that `classify` compiles once."""
-    read = images.images if isinstance(images, Dataset) else images.__getitem__
+    read: Any = images.images if isinstance(images, Dataset) else images.__getitem__
     enough = 2 ** math.ceil(math.log2(len(images)))
     size = batch_size or min(enough, inference_batch_size(read(slice(0)).shape[1:]))
     outputs = []

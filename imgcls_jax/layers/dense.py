@@ -1,4 +1,4 @@
-"""A dense layer whose products are in bfloat16 on a CPU, where the weights are large enough to gain."""
+"""A dense layer with bfloat16 products on a CPU, where the weights are large enough to gain."""
 
 from collections.abc import Callable
 from typing import Any

@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import os
 import platform
 import re
 import shutil
@@ -17,6 +18,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, subjaxprs
 from jaxtyping import Array
 
 from imgcls_jax import files
+from imgcls_jax.errors import UserError
 from imgcls_jax.layers import mode
 
 Precision = Literal["auto", "float32", "bfloat16"]
@@ -81,7 +83,7 @@ def prepare_process() -> None:
 
 
 def _keep_freed_memory() -> None:
-    """XLA frees its scratch memory after each call. Faulting it in again costs a third of a step."""
+    """XLA frees its scratch memory after each call. Faulting it back in is a third of a step."""
     libc = ctypes.CDLL(None)
     trim_threshold, mmap_max, arena_max = -1, -4, -8  # from malloc.h
     for option, value in ((trim_threshold, -1), (mmap_max, 0), (arena_max, 1)):
@@ -95,9 +97,14 @@ def _keep_freed_memory() -> None:
         libc.free(ctypes.c_void_p(start))
 
 
-def memory_bytes() -> int:
+def check_fits(training_bytes: int) -> None:
     statistics = jax.local_devices()[0].memory_stats() or {}
-    return statistics.get("bytes_limit") or psutil.virtual_memory().total
+    available = statistics.get("bytes_limit") or psutil.virtual_memory().total
+    if training_bytes > available / 2:
+        raise UserError(
+            f"The training images take {training_bytes / 2**30:.1f} GiB, over half of the device's "
+            f"{available / 2**30:.1f} GiB. Lower --image-size or --train-size."
+        )
 
 
 def describe_device() -> str:
@@ -109,7 +116,11 @@ def describe_device() -> str:
 
 def unused_gpu_advice() -> str | None:
     """What to install on a machine that has an NVIDIA driver but computes on its CPU."""
-    if jax.default_backend() != "cpu" or jax.config.jax_platforms or not shutil.which("nvidia-smi"):
+    if (
+        jax.default_backend() != "cpu"
+        or os.environ.get("JAX_PLATFORMS")
+        or not shutil.which("nvidia-smi")
+    ):
         return None
     return (
         "This machine has an NVIDIA driver, but JAX sees no GPU. In the project's folder, run "

@@ -27,13 +27,13 @@ class BatchNorm(nn.BatchNorm):
             return super().__call__(x, use_running_average, mask=mask)
 
         def parameter(name: str, absent: float) -> Channels:
-            found = self.get_variable("params", name)
+            found: Array | None = self.get_variable("params", name)
             return jnp.full(x.shape[-1], absent) if found is None else nn.meta.unbox(found)
 
         rows = x.reshape(-1, x.shape[-1])
         y, mean, var = _normalize(rows, parameter("scale", 1), parameter("bias", 0), self.epsilon)
         for name, value in (("mean", mean), ("var", var)):
-            old = self.get_variable("batch_stats", name)
+            old: Array = self.get_variable("batch_stats", name)
             new = self.momentum * old + (1 - self.momentum) * jax.lax.stop_gradient(value)
             self.put_variable("batch_stats", name, new)
         return y.reshape(x.shape)

@@ -19,7 +19,7 @@ def sum_of_outer_products(
 
 
 def transposed(matrix: Float[Array, "k m"]) -> Float[Array, "m k"]:
-    """A real copy. If XLA folds a transpose into a product, it converts bfloat16 back to float32."""
+    """A real copy. When XLA folds a transpose into a product, it turns bfloat16 to float32."""
     return materialise(materialise(matrix).T.ravel()).reshape(matrix.shape[::-1])
 
 

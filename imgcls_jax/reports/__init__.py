@@ -1,1 +1,1 @@
-"""Text, tables, figures and the report page. Names from the user's data stay text in all of them."""
+"""Text, tables, figures and the report page. Names from the data stay text in all of them."""

@@ -112,7 +112,9 @@ def _installed_fonts() -> list[str]:
 @cache
 def _letters_of(name: str) -> frozenset[int]:
     try:
-        path = font_manager.findfont(font_manager.FontProperties([name]), fallback_to_default=False)
+        path = font_manager.findfont(
+            font_manager.FontProperties(family=[name]), fallback_to_default=False
+        )
         return frozenset(ft2font.FT2Font(path).get_charmap())
     except (OSError, RuntimeError, ValueError):  # removed since matplotlib listed it
         return frozenset()

@@ -69,7 +69,7 @@ def confusion(path: Path, outcome: Outcome) -> None:
         axes.set_yticks(range(len(shown)), names, fontsize=size)
         which = f": the {len(shown)} classes with most mistakes" if len(shown) < total else ""
         axes.set(title=f"Confusion on test images{which}", xlabel="predicted", ylabel="true")
-        for row, column in np.argwhere(counts * few):
+        for row, column in np.argwhere(counts * few).tolist():
             ink = "white" if shares[row, column] > 0.35 else "black"
             text = str(counts[row, column])
             axes.text(column, row, text, ha="center", va="center", color=ink, fontsize=7.5)

@@ -36,7 +36,7 @@ def _not_a_formula(cell: object) -> object:
 
 
 def metrics_csv(history: list[dict[str, float]]) -> str:
-    return "".join(map(csv_line, [history[0].keys(), *(row.values() for row in history)]))
+    return csv_line(history[0]) + "".join(csv_line(row.values()) for row in history)
 
 
 def percent(fraction: float | None) -> str:

@@ -4,6 +4,8 @@ Each has "weights" (the model as it is scored), "training" (what a resume needs)
 metadata the rows of metrics.csv so far. All three land together or not at all.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +37,7 @@ def save(
     writer.save_checkpointables_async(
         step,
         jax.tree.map(np.array, arrays),
+        force=True,  # or orbax skips this save if the last is still being written
         metrics={"step_if_best": step if best is history[-1] else 0},
         custom_metadata={"history": history, "best": best},
     )
@@ -45,16 +48,19 @@ def read_progress(folder: Path) -> tuple[list[Row], Row | None]:
     steps = [int(path.name) for path in folder.glob("*") if path.name.isdecimal()]
     if not steps:
         return [], None
-    notes = _read(ocp.checkpointables_metadata, folder / str(max(steps))).custom_metadata
-    return notes["history"], notes["best"]
+    with _reading(folder, max(steps)) as path:
+        notes: Any = ocp.checkpointables_metadata(path).custom_metadata
+        return notes["history"], notes["best"]
 
 
 def load_weights(folder: Path, step: int) -> dict[str, Any]:
-    return _read(ocp.load, folder / str(step), checkpointable_name="weights")
+    with _reading(folder, step) as path:
+        return ocp.load(path, checkpointable_name="weights")
 
 
 def load_state(folder: Path, step: int, like: Any) -> Any:
-    saved = _read(ocp.load, folder / str(step), checkpointable_name="training")
+    with _reading(folder, step) as path:
+        saved = ocp.load(path, checkpointable_name="training")
     wanted = _by_path(like)
     if jax.tree.map(np.shape, saved) != jax.tree.map(np.shape, wanted):
         raise UserError("The model or optimizer has other arrays than the saved run's. Start anew.")
@@ -68,8 +74,10 @@ def _by_path(tree: Any) -> dict[str, Any]:
     return {jax.tree_util.keystr(path, simple=True, separator=":"): leaf for path, leaf in pairs}
 
 
-def _read(reader: Any, path: Path, **options: Any) -> Any:
+@contextmanager
+def _reading(folder: Path, step: int) -> Iterator[Path]:
+    path = folder.absolute() / str(step)
     try:
-        return reader(path.absolute(), **options)
+        yield path
     except Exception as error:  # orbax and tensorstore raise many kinds, bare Exception among them
         raise UserError(f"The checkpoint {path} is damaged. Restore it from a copy.") from error

@@ -7,6 +7,8 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.interpreters.mlir import make_ir_context
+from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 from jaxtyping import Array, Float, UInt8
 
@@ -38,7 +40,9 @@ def export_graph(
     # "highest" keeps a GPU from rounding to TensorFloat-32, and so agreeing less with a CPU.
     with layers.plain(), jax.default_matmul_precision("highest"), jax.disable_jit(False):
         exported = jax.export.export(forward, platforms=PLATFORMS)(weights, images)
-    pinned = stablehlo.serialize_portable_artifact_str(exported.mlir_module(), STABLEHLO_VERSION)
+    with make_ir_context():  # debug information would name the author's files and folders
+        text = ir.Module.parse(exported.mlir_module()).operation.get_asm(enable_debug_info=False)
+    pinned = stablehlo.serialize_portable_artifact_str(text, STABLEHLO_VERSION)
     return bytes(dataclasses.replace(exported, mlir_module_serialized=pinned).serialize())
 
 

@@ -92,11 +92,10 @@ def read_config(folder: Path) -> dict[str, Any]:
         found = sorted(folder.glob(f"*/{CONFIG}"))
         hint = f"Did you mean {found[-1].parent}?" if found else "Give one like runs/NAME/TIME."
         raise UserError(f"{folder} is not a run folder: it has no {CONFIG}. {hint}")
-    try:
-        config = files.read_json(folder / CONFIG)
-        version = config["format_version"]
-    except (ValueError, KeyError, TypeError) as error:
-        raise UserError(f"{folder / CONFIG} is damaged, or is not a run's.") from error
+    config = files.read_json(folder / CONFIG)
+    version = config.get("format_version")
+    if version is None:
+        raise UserError(f"{folder / CONFIG} is not from an imgcls-jax run.")
     if version != FORMAT_VERSION:
         raise UserError(
             f"{folder} has format version {version}, and this imgcls-jax reads version "

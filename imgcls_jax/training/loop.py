@@ -13,7 +13,6 @@ import optax
 from jaxtyping import Array, Int, UInt8
 
 from imgcls_jax.batch import Batch, make_batch
-from imgcls_jax.data.dataset import Dataset
 from imgcls_jax.errors import UserError
 from imgcls_jax.experiment import Experiment
 from imgcls_jax.layers import device
@@ -55,22 +54,22 @@ class Trainer:
         return len(self.data[1])
 
 
-def make_trainer(experiment: Experiment, train: Dataset) -> Trainer:
-    if train.nbytes > (available := device.memory_bytes()) / 2:
-        raise UserError(
-            f"The training images take {train.nbytes / 2**30:.1f} GiB, over half of the device's "
-            f"{available / 2**30:.1f} GiB. Lower --image-size or --train-size."
-        )
-    batch_size = min(experiment.batch_size, len(train))
-    steps_per_epoch = -(-len(train) // batch_size)
+def make_trainer(
+    experiment: Experiment,
+    images: UInt8[np.ndarray, "n h w c"],
+    labels: Int[np.ndarray, "n"],
+    num_classes: int,
+) -> Trainer:
+    batch_size = min(experiment.batch_size, len(images))
+    steps_per_epoch = -(-len(images) // batch_size)
     schedule = experiment.schedule(experiment.learning_rate, steps_per_epoch * experiment.epochs)
     return Trainer(
         experiment=experiment,
-        model=experiment.model(num_classes=len(train.class_names)),
+        model=experiment.model(num_classes=num_classes),
         schedule=schedule,
         optimizer=experiment.optimizer(schedule),
-        data=jax.device_put((train.images(), train.labels)),
-        num_classes=len(train.class_names),
+        data=jax.device_put((images, labels)),
+        num_classes=num_classes,
         batch_size=batch_size,
         steps_per_epoch=steps_per_epoch,
     )

@@ -1,0 +1,69 @@
+"""What every contender is asked to do: an experiment, cut down to a second of its real data."""
+
+import runpy
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from imgcls_jax import files, layers
+from imgcls_jax.batch import make_batch
+from imgcls_jax.benchmark.networks import describe_for_peers
+from imgcls_jax.data.loading import load_splits
+from imgcls_jax.errors import UserError
+from imgcls_jax.experiment import Experiment
+from imgcls_jax.training import create_state, make_train_step
+
+FLOPS_A_PASS = {"cpu": 4e11}  # about a second; on an accelerator a pass is the whole training set
+
+
+def load_experiment(script: str, changes: dict[str, Any]) -> Experiment:
+    if not Path(script).is_file():
+        raise UserError(
+            f"There is no script {script}. Name an experiment, or give a script's path."
+        )
+    experiment = runpy.run_path(script).get("experiment")
+    if not isinstance(experiment, Experiment):
+        raise UserError(f"{script} must have an Experiment called experiment.")
+    experiment = replace(experiment, **changes)
+    experiment.check()
+    return experiment
+
+
+def write_job(folder: Path, script: Path, changes: dict[str, Any], trace: Path) -> dict[str, Any]:
+    experiment = load_experiment(str(script), changes)
+    train = load_splits(experiment).train
+    classes, batch_size = len(train.class_names), min(experiment.batch_size, len(train))
+    flops = _step_flops(experiment, (batch_size, *train.image_shape), classes)
+    wanted = FLOPS_A_PASS.get(jax.default_backend(), np.inf) / flops
+    steps = int(min(max(wanted, 4), len(train) // batch_size))
+    chosen = np.random.default_rng(0).permutation(len(train))[: steps * batch_size]
+    np.save(folder / "images.npy", train.images(chosen))
+    np.save(folder / "labels.npy", train.labels[chosen])
+    job = {
+        "script": str(script),
+        "changes": changes,
+        "classes": classes,
+        "batch_size": batch_size,
+        "steps": steps,
+        "flops": flops,
+        "learning_rate": experiment.learning_rate,
+        "pixel_range": experiment.pixel_range,
+        "network": describe_for_peers(experiment, classes),
+        "trace": str(trace),
+    }
+    files.write_json(folder / "job.json", job)
+    return job
+
+
+def _step_flops(experiment: Experiment, shape: tuple[int, ...], classes: int) -> float:
+    """XLA's count for the plain linen step, so that no contender gets credit for extra work."""
+    model = experiment.model(num_classes=classes)
+    optimizer = experiment.optimizer(experiment.schedule(experiment.learning_rate, 1000))
+    with layers.plain(), jax.default_device("cpu"):
+        state = jax.eval_shape(lambda: create_state(model, optimizer, shape[1:]))
+        batch = make_batch(np.zeros(shape, np.uint8), np.zeros(shape[0], np.int32), classes)
+        step: Any = make_train_step(model, optimizer, precision="float32")
+        return float(step.lower(state, batch).cost_analysis()["flops"])

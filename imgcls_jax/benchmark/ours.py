@@ -1,0 +1,38 @@
+"""This project as a contender: the real loop, and the graph that a saved run predicts with."""
+
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from imgcls_jax.benchmark.job import load_experiment
+from imgcls_jax.benchmark.worker import Contender
+from imgcls_jax.evaluation.metrics import Classify, compute_logits
+from imgcls_jax.evaluation.score import count_numbers
+from imgcls_jax.layers import device
+from imgcls_jax.store.graph import export_graph, load_graph
+from imgcls_jax.training.loop import Loop, make_trainer
+
+
+def build(job: dict[str, Any], images: np.ndarray, labels: np.ndarray, **changes: Any) -> Contender:
+    device.prepare_process()
+    experiment = replace(load_experiment(job["script"], job["changes"]), **changes)
+    trainer = make_trainer(experiment, images, labels, job["classes"])
+    state = trainer.initial_state()
+    loop = Loop(trainer, state)
+
+    def train() -> None:
+        nonlocal state
+        state, _ = loop.run_epoch(state)
+
+    @cache
+    def classify() -> Classify:
+        graph = export_graph(
+            trainer.model, state.variables, images.shape[1:], experiment.pixel_range
+        )
+        return partial(load_graph(graph), state.variables)
+
+    return Contender(
+        train, lambda: compute_logits(classify(), images), count_numbers(state.variables)
+    )

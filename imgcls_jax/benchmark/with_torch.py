@@ -1,0 +1,89 @@
+"""PyTorch as a contender."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from imgcls_jax.benchmark.worker import Contender
+
+
+class Skip(nn.Sequential):
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.cat([super().forward(x), x], dim=1)
+
+
+def build(
+    job: dict[str, Any],
+    images: np.ndarray,
+    labels: np.ndarray,
+    tuned: bool = False,
+    bfloat16: bool = False,
+    compiled: bool = False,
+) -> Contender:
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    torch.backends.cudnn.benchmark = tuned
+    layout = torch.channels_last if tuned else torch.contiguous_format
+    pixels = (
+        torch.from_numpy(images).permute(0, 3, 1, 2).contiguous(memory_format=layout).to(device)
+    )
+    targets = torch.from_numpy(labels).long().to(device)
+    network, (low, high) = job["network"], job["pixel_range"]
+
+    model = nn.Sequential(*_layers(network["layers"], tuned)).to(device)
+    model(pixels[:2].float())  # gives the lazy layers their sizes
+    model = model.to(memory_format=layout)
+    count = sum(x.numel() for x in model.state_dict().values() if x.is_floating_point())
+    make = partial(torch.optim.SGD, momentum=network["momentum"])
+    make = partial(torch.optim.Adam) if network["optimizer"] == "adam" else make
+    optimizer = make(model.parameters(), lr=job["learning_rate"], fused=tuned or None)
+    mode = "reduce-overhead" if device == "cuda" else None
+    call = torch.compile(model, mode=mode) if compiled else model
+
+    def forward(batch: torch.Tensor) -> torch.Tensor:
+        scaled = batch.contiguous(memory_format=layout) * ((high - low) / 255)
+        with torch.autocast(device, torch.bfloat16, enabled=bfloat16):
+            return call(scaled + low if low else scaled).float()
+
+    def train() -> object:
+        model.train()
+        totals = torch.zeros(2, device=device)
+        for chosen in torch.randperm(len(pixels), device=device).view(job["steps"], -1):
+            logits, wanted = forward(pixels[chosen]), targets[chosen]
+            loss = nn.functional.cross_entropy(logits, wanted)
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            totals += torch.stack([loss.detach(), (logits.argmax(1) == wanted).sum()])
+        return totals.tolist()
+
+    def infer() -> object:
+        model.eval()
+        with torch.no_grad():
+            return torch.cat([forward(x).clone() for x in pixels.split(job["batch_size"])]).cpu()
+
+    return Contender(train, infer, count)
+
+
+def _layers(specs: list[list], tuned: bool) -> list[nn.Module]:
+    built: list[nn.Module] = []
+    is_flat = False
+    for kind, *arguments in specs:
+        is_flat = is_flat or kind == "flatten"
+        makers: dict[str, Any] = {
+            "conv": lambda width, padding: nn.LazyConv2d(width, 3, padding=int(padding == "same")),
+            "dense": nn.LazyLinear,
+            "norm": nn.LazyBatchNorm1d if is_flat else nn.LazyBatchNorm2d,
+            "relu": partial(nn.ReLU, inplace=tuned),
+            "sigmoid": nn.Sigmoid,
+            "pool": partial(nn.MaxPool2d, 2),
+            "flatten": nn.Flatten,
+            "dropout": nn.Dropout,
+            "skip": lambda inner: Skip(*_layers(inner, tuned)),
+        }
+        # Our models pool before a ReLU, so the tuned peer does too.
+        goes_first = tuned and kind == "pool" and isinstance(built[-1], nn.ReLU)
+        built.insert(len(built) - goes_first, makers[kind](*arguments))
+    return built

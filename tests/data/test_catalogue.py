@@ -1,0 +1,191 @@
+"""Downloads, originals and prepared folders, with small stand-ins served on loopback."""
+
+import gzip
+import io
+import json
+import socket
+import struct
+import sys
+import tarfile
+import threading
+from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import numpy as np
+import pytest
+import tensorflow_datasets as tfds
+from helpers import encode, noise, write
+
+from imgcls_jax import UserError, files
+from imgcls_jax.data import preparing, records, tfrecord
+from imgcls_jax.data.loading import load_dataset
+from imgcls_jax.data.published import PUBLISHED, content_sha256
+
+LABELS = np.array([3, 0, 9, 3, 1], np.uint8)
+
+
+def pretend(name, monkeypatch, base="http://127.0.0.1:1"):
+    """Make five images the published content. Returns them, and the publisher's files."""
+    real = PUBLISHED[name]
+    images = noise(5, *real.image_shape)
+    arrays = {"train": (images[:3], LABELS[:3]), "test": (images[3:], LABELS[3:])}
+    names = [url.rpartition("/")[2] for url in real.urls]
+    urls = tuple(f"{base}/{name}" for name in names)
+    stand_in = replace(real, urls=urls, content_sha256=content_sha256(arrays))
+    monkeypatch.setitem(PUBLISHED, name, stand_in)
+    contents = [cifar_archive(name, arrays)] if "cifar" in name else idx_files(arrays)
+    return images, dict(zip(names, contents, strict=True))
+
+
+def idx_files(arrays):
+    def idx(array):
+        return (
+            struct.pack(f">{array.ndim + 1}I", 0x800 + array.ndim, *array.shape) + array.tobytes()
+        )
+
+    return [gzip.compress(idx(x)) for images, y in arrays.values() for x in (images[..., 0], y)]
+
+
+def cifar_archive(name, arrays):
+    file = io.BytesIO()
+    members = (
+        ["train.bin", "test.bin"] if name == "cifar100" else ["data_batch_1.bin", "test_batch.bin"]
+    )
+    coarse = b"\x13" if name == "cifar100" else b""
+    with tarfile.open(fileobj=file, mode="w:gz") as archive:
+        for member, (images, labels) in zip(members, arrays.values(), strict=True):
+            pairs = zip(images, labels, strict=True)
+            content = b"".join(
+                coarse + bytes([y]) + x.transpose(2, 0, 1).tobytes() for x, y in pairs
+            )
+            info = tarfile.TarInfo(f"folder/{member}")
+            info.size = len(content)
+            archive.addfile(info, io.BytesIO(content))
+    return file.getvalue()
+
+
+@pytest.fixture(autouse=True)
+def empty_data_folders(tmp_path, monkeypatch):
+    monkeypatch.setenv("IMGCLS_DATA", str(tmp_path / "ours"))
+    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "users"))
+
+
+@pytest.fixture
+def server():
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            content = served.files[self.path[1:]]
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+            self.wfile.write(content[: len(content) // 2] if served.cuts_off else content)
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as served:
+        served.cuts_off, served.url = False, f"http://127.0.0.1:{served.server_port}"
+        threading.Thread(target=served.serve_forever, args=(0.01,), daemon=True).start()
+        yield served
+        served.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("name", "first"),
+    [("mnist", "3"), ("fashion_mnist", "Dress"), ("cifar10", "cat"), ("cifar100", "bear")],
+)
+def test_download_prepare_and_read(name, first, server, monkeypatch, capsys):
+    images, server.files = pretend(name, monkeypatch, server.url)
+    dataset = load_dataset(name)
+    np.testing.assert_array_equal(dataset.images(), images)
+    assert dataset.class_names[dataset.labels[0]] == first
+    assert dataset.splits.tolist() == ["train"] * 3 + ["test"] * 2
+    assert capsys.readouterr().out == ""
+    assert "tensorflow" not in sys.modules
+
+
+def test_a_cut_off_download_leaves_nothing_and_can_be_tried_again(server, monkeypatch):
+    images, server.files = pretend("cifar10", monkeypatch, server.url)
+    server.cuts_off = True
+    with pytest.raises(UserError, match="cut off"):
+        load_dataset("cifar10")
+    assert not [path for path in files.data_folder().rglob("*") if path.is_file()]
+    server.cuts_off = False
+    np.testing.assert_array_equal(load_dataset("cifar10").images(), images)
+
+
+@pytest.mark.parametrize("listens", [False, True], ids=["refused", "silent"])
+def test_with_no_network_it_says_what_to_do(listens, monkeypatch):
+    monkeypatch.setattr(preparing, "SECONDS_TO_ANSWER", 0.3)
+    with socket.socket() as port:
+        port.bind(("127.0.0.1", 0))
+        if listens:
+            port.listen()
+        pretend("cifar10", monkeypatch, f"http://127.0.0.1:{port.getsockname()[1]}")
+        with pytest.raises(UserError) as error:
+            load_dataset("cifar10")
+    folder = files.data_folder() / "originals/cifar10"
+    for fact in (PUBLISHED["cifar10"].urls[0], str(folder), "--data fashion_mnist_sample"):
+        assert fact in str(error.value)
+
+
+def test_originals_are_judged_by_content(monkeypatch):
+    images, published = pretend("mnist", monkeypatch)
+
+    def place(change):
+        for name, content in published.items():
+            recompressed = gzip.compress(change(gzip.decompress(content)), compresslevel=1)
+            write(preparing.originals_folder("mnist") / name, recompressed)
+
+    place(lambda content: content[:-1] + b"\7")
+    with pytest.raises(UserError, match="other images than the published"):
+        load_dataset("mnist")
+    place(lambda content: content)
+    np.testing.assert_array_equal(load_dataset("mnist").images(), images)
+
+
+def prepare_as_user(folder):
+    """What tfds leaves after preparing a set as TFRecord, with TensorFlow."""
+    images = noise(3, 4, 4, 3)
+    features = tfds.features.FeaturesDict(
+        {"photo": tfds.features.Image(), "kind": tfds.features.ClassLabel(names=["ant", "bee"])}
+    )
+    for split, labels in (("train", [1, 0, 1]), ("test", [-1])):
+        messages = [records.example_class()() for _ in labels]
+        for message, image, label in zip(messages, images, labels, strict=False):
+            message.features.feature["photo"].bytes_list.value.append(encode(image))
+            message.features.feature["kind"].int64_list.value.append(label)
+        content = b"".join(tfrecord.frame(message.SerializeToString()) for message in messages)
+        write(folder / f"insects-{split}.tfrecord-00000-of-00001", content)
+    features.save_config(str(folder))
+    info = {
+        "name": "insects",
+        "version": "1.0.0",
+        "fileFormat": "tfrecord",
+        "supervisedKeys": {"input": "photo", "output": "kind"},
+        "splits": [{"name": "train", "shardLengths": [3]}, {"name": "test", "shardLengths": [1]}],
+    }
+    (folder / "dataset_info.json").write_text(json.dumps(info))
+    return images
+
+
+def test_a_set_that_the_user_has_prepared_opens_and_is_left_alone(tmp_path):
+    folder = tmp_path / "users/insects/1.0.0"
+    images = prepare_as_user(folder)
+    before = {path: path.stat().st_mtime_ns for path in (tmp_path / "users").rglob("*")}
+    for data in ("insects", "insects:1.0.0", folder):
+        dataset = load_dataset(data)
+        np.testing.assert_array_equal(dataset.images()[:3], images)
+        assert (dataset.class_names, dataset.labels.tolist()) == (("ant", "bee"), [1, 0, 1, -1])
+    assert before == {path: path.stat().st_mtime_ns for path in (tmp_path / "users").rglob("*")}
+    next(folder.glob("*-test.*")).unlink()
+    assert [problem.reason for problem in load_dataset("insects").problems] == ["no such file"]
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("beans", r"\[catalogue\]"), ("cifar11", "spelling")]
+)
+def test_other_names(name, message, monkeypatch):
+    monkeypatch.setattr(preparing, "find_spec", lambda module: None)
+    with pytest.raises(UserError, match=message):
+        load_dataset(name)

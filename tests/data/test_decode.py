@@ -1,0 +1,125 @@
+"""Images as people have them give the pixels of a clean file."""
+
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from helpers import encode, noise
+from PIL import Image
+
+from imgcls_jax.data import decode
+from imgcls_jax.data.source import Example, Problem
+
+RGB = noise(6, 10, 3)
+GREY = noise(6, 10)
+
+
+def decoded(content, shape=(6, 10, 3)):
+    (item,) = decode.decode_all([Example("x", content)], shape)
+    return item if isinstance(item, Problem) else item.pixels
+
+
+def as_rgb(grey):
+    return np.repeat(grey[..., None], 3, -1)
+
+
+def oriented(orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    return exif
+
+
+def palette_image():
+    image = Image.fromarray(np.arange(60, dtype=np.uint8).reshape(6, 10))
+    image.putpalette(RGB.tobytes())
+    return image
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        (encode(RGB), RGB),
+        (encode(RGB, "WEBP", lossless=True), RGB),
+        (encode(RGB, "BMP"), RGB),
+        (encode(palette_image()), RGB),
+        (encode(palette_image(), "GIF"), RGB),
+        (encode(np.dstack([RGB, np.full_like(GREY, 255)])), RGB),
+        (encode(np.dstack([RGB, np.zeros_like(GREY)])), np.full_like(RGB, 255)),
+        (encode(Image.fromarray(RGB).convert("CMYK"), "TIFF"), RGB),
+        (encode(GREY), as_rgb(GREY)),
+        (encode(GREY.astype(np.uint16) * 257), as_rgb(GREY)),
+        (encode(GREY.astype(np.uint16) * 257, "TIFF"), as_rgb(GREY)),
+        (encode(GREY.astype(np.uint16) * 257, "PPM"), as_rgb(GREY)),
+        (encode(np.dstack([GREY, np.full_like(GREY, 255)])), as_rgb(GREY)),
+        (encode(GREY > 127), as_rgb((GREY > 127) * 255)),
+    ],
+    ids=range(14),
+)
+def test_every_way_of_storing_gives_the_same_pixels(content, expected):
+    np.testing.assert_array_equal(decoded(content), expected)
+
+
+@pytest.mark.parametrize("format", ["PNG", "WEBP", "TIFF"])
+@pytest.mark.parametrize(
+    ("orientation", "stored"),
+    [(2, RGB[:, ::-1]), (3, RGB[::-1, ::-1]), (6, np.rot90(RGB)), (8, np.rot90(RGB, -1))],
+)
+def test_exif_rotation(format, orientation, stored):
+    content = encode(stored, format, exif=oriented(orientation), lossless=True)
+    assert decode.choose_shape([Example("x", content)], None) == (6, 10, 3)
+    np.testing.assert_array_equal(decoded(content), RGB)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "CMYK"])
+def test_a_large_sideways_jpeg_shrinks_to_the_same_picture(mode):
+    large = Image.fromarray(noise(2, 3, 3)).resize((600, 400), Image.Resampling.BILINEAR)
+    stored = large.rotate(90, expand=True).convert(mode)
+    ours = decoded(encode(stored, "JPEG", quality=98, exif=oriented(6)), (32, 32, 3))
+    expected = np.asarray(large.resize((32, 32), Image.Resampling.BILINEAR))
+    assert np.abs(ours.astype(int) - expected).max() <= 6
+
+
+def png_that_claims(width, height):
+    content = bytearray(encode(GREY))
+    content[16:24] = struct.pack(">II", width, height)
+    content[29:33] = struct.pack(">I", zlib.crc32(content[12:29]))
+    return bytes(content)
+
+
+@pytest.mark.parametrize(
+    ("content", "reason"),
+    [
+        (encode(noise(64, 64, 3), "JPEG")[:1500], "truncated"),
+        (encode(noise(64, 64, 3))[:1500], "truncated"),
+        (b"", "not a readable image"),
+        (b"<html>404</html>", "not a readable image"),
+        (png_that_claims(13_000, 13_000), "limit of 150,000,000 pixels"),
+        (png_that_claims(10**6, 10**6), "limit of 150,000,000 pixels"),
+        (encode(GREY.astype(np.float32), "TIFF"), "32-bit"),
+    ],
+    ids=range(7),
+)
+def test_bad_images_are_named(content, reason):
+    assert reason in decoded(content).reason
+
+
+def test_a_huge_file_is_refused_unread(tmp_path):
+    with (tmp_path / "film.jpg").open("wb") as file:
+        file.truncate(2**30)
+    assert "256 MiB" in decoded(tmp_path / "film.jpg").reason
+
+
+@pytest.mark.parametrize(
+    ("shapes", "size", "expected"),
+    [
+        ([(6, 10), (6, 10)], None, (6, 10, 1)),
+        ([(6, 10), (6, 10, 3)], None, (6, 10, 3)),
+        ([(6, 10), (7, 10), (6, 10, 3)], None, (64, 64, 3)),
+        ([(300, 10)], None, (64, 64, 1)),
+        ([(6, 10), (6, 10)], 5, (5, 5, 1)),
+    ],
+)
+def test_the_shape_comes_from_the_images(shapes, size, expected):
+    examples = [Example("x", encode(noise(*shape))) for shape in shapes]
+    assert decode.choose_shape(examples, size) == expected

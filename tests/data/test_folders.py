@@ -1,0 +1,123 @@
+"""Folders of images, and the decoded copy that every source goes through."""
+
+import os
+import unicodedata
+
+import numpy as np
+import pytest
+from helpers import encode, noise, write, write_photos
+
+from imgcls_jax import UserError, files
+from imgcls_jax.data import cache
+from imgcls_jax.data.loading import load_dataset
+from imgcls_jax.data.splitting import split
+
+
+def named_labels(dataset):
+    return {
+        id: dataset.class_names[label]
+        for id, label in zip(dataset.ids, dataset.labels, strict=True)
+    }
+
+
+def test_odd_names_and_clutter(tmp_path):
+    korean = unicodedata.normalize("NFD", "고양이 사진")
+    for seed, name in enumerate([f"{korean}/a b.JPG", "10/png.jpg", "2/deep/er.PNG", "2/bare"]):
+        write(tmp_path / name, encode(noise(4, 4, 3, seed=seed)))
+    clutter = ".DS_Store 2/._er.PNG __MACOSX/2/x.png .ipynb_checkpoints/x.png 2/Thumbs.db 2/a.txt"
+    for name in [*clutter.split(), "LICENSE", "notes/README.md", "10/desktop.ini"]:
+        write(tmp_path / name, b"not an image")
+    (tmp_path / "2" / "loop").symlink_to(tmp_path)
+    dataset = load_dataset(tmp_path)
+    assert dataset.class_names == ("2", "10", "고양이 사진")
+    assert named_labels(dataset) == {
+        "고양이 사진/a b.JPG": "고양이 사진",
+        "10/png.jpg": "10",
+        "2/deep/er.PNG": "2",
+        "2/bare": "2",
+    }
+    assert not dataset.problems
+
+
+def test_splits_are_matched_by_class_name(tmp_path):
+    write_photos(tmp_path / "Train", each=3)
+    write_photos(tmp_path / "val", each=2, colours={"red": (200, 40, 40)}, seed=1)
+    write_photos(tmp_path / "test", each=1, colours={"green": (40, 200, 40)}, seed=2)
+    splits = split(load_dataset(tmp_path))
+    assert splits.validation.class_names == ("blue", "green", "red")
+    assert splits.validation.labels.tolist() == [2, 2]
+    assert splits.test.labels.tolist() == [1]
+    assert len(splits.train) == 9
+
+
+def test_a_class_may_be_called_train(tmp_path):
+    write_photos(tmp_path, each=2, colours={"bus": (99, 99, 99), "train": (50, 50, 50)})
+    assert load_dataset(tmp_path).class_names == ("bus", "train")
+
+
+def test_an_unlabelled_test_folder_is_set_aside_aloud(tmp_path, capsys):
+    write_photos(tmp_path / "train", each=10)
+    write(tmp_path / "test" / "1.png", encode(noise(8, 8, 3)))
+    assert len(split(load_dataset(tmp_path)).test) == 6
+    assert "Not using the 1 test images" in capsys.readouterr().err
+
+
+def test_all_bad_files_are_listed_at_once_and_skipped_only_on_request(tmp_path):
+    write_photos(tmp_path, each=10)
+    write(tmp_path / "red/cut.png", encode(noise(8, 8, 3))[:80])
+    write(tmp_path / "blue/phone.heic", b"unknown format")
+    write(tmp_path / "stray.png", encode(noise(8, 8, 3)))
+    (tmp_path / "green/link.png").symlink_to("gone")
+    with pytest.raises(UserError, match="4 bad inputs") as error:
+        split(load_dataset(tmp_path))
+    for name in ("red/cut.png", "blue/phone.heic", "stray.png", "green/link.png", "--skip-bad"):
+        assert name in str(error.value)
+    splits = split(load_dataset(tmp_path), skip_bad=True)
+    assert len(splits.train.problems) == 4
+    assert len(splits.train) + len(splits.validation) + len(splits.test) == 30
+
+
+def test_one_class_and_unknown_classes_are_refused(tmp_path):
+    write_photos(tmp_path / "train", each=5, colours={"red": (200, 40, 40)})
+    with pytest.raises(UserError, match="only the class red"):
+        split(load_dataset(tmp_path))
+    write_photos(tmp_path / "train", each=5)
+    write_photos(tmp_path / "test", each=1, colours={"Red": (200, 40, 40)}, seed=1)
+    with pytest.raises(UserError, match="does not know: Red"):
+        split(load_dataset(tmp_path))
+
+
+@pytest.mark.parametrize(("name", "message"), [("", "no image"), ("typo", "Nothing is at")])
+def test_nothing_there(tmp_path, name, message):
+    with pytest.raises(UserError, match=message):
+        load_dataset(tmp_path / name)
+
+
+def test_the_decoded_copy_is_reused_but_never_stale(tmp_path, monkeypatch):
+    path = write(tmp_path / "a/1.bmp", encode(noise(4, 4, 3), "BMP"))
+    load_dataset(tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setattr(cache, "decode_all", None)
+        patch.setattr(cache, "choose_shape", None)
+        assert len(load_dataset(tmp_path)) == len(load_dataset(tmp_path, size=(4, 4, 3))) == 1
+    before = path.stat()
+    write(path, encode(noise(4, 4, 3, seed=1), "BMP"))  # the same size, and the old time put back
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    np.testing.assert_array_equal(load_dataset(tmp_path).images()[0], noise(4, 4, 3, seed=1))
+
+
+def test_an_interrupted_or_damaged_copy_is_made_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("IMGCLS_DATA", str(tmp_path / "data"))
+    folder, decode_all = write_photos(tmp_path / "photos", each=2), cache.decode_all
+
+    def interrupted(*args):
+        yield next(decode_all(*args))
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(cache, "decode_all", interrupted)
+        load_dataset(folder)
+    assert not list(files.data_folder().rglob("pixels.u8"))
+    whole = load_dataset(folder).images()
+    next(files.data_folder().rglob("pixels.u8")).write_bytes(b"cut")
+    np.testing.assert_array_equal(load_dataset(folder).images(), whole)

@@ -1,0 +1,220 @@
+"""Whole runs."""
+
+import csv
+import json
+import shutil
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from helpers import COLOURS, python, tiny_experiment, write, write_photos
+
+from imgcls_jax import UserError, evaluate, models, open_run, run, runner
+from imgcls_jax.comparison import run_comparison
+from imgcls_jax.errors import Interrupted
+from imgcls_jax.store import folder
+
+pytestmark = pytest.mark.usefixtures("no_report")
+LINEAR = partial(models.MLP, hidden=())
+on_cpu = pytest.mark.skipif(jax.default_backend() != "cpu", reason="only the CPU repeats its bits")
+
+
+def without_times(history):
+    return [row | {"seconds": 0} for row in history]
+
+
+def test_a_run_learns_and_fills_its_folder(finished):
+    assert finished.result["test_accuracy"] == 1
+    assert finished.result["test_images"] == 12
+    assert {path.name for path in finished.folder.iterdir()} == {
+        *("config.json", "split.json", "script.py", "log.txt", "metrics.csv", "result.json"),
+        *("graph.jaxexport", "checkpoints", "figures", "report.html"),
+    }
+    rows = list(csv.DictReader((finished.folder / "metrics.csv").read_text().splitlines()))
+    assert [row["epoch"] for row in rows] == list("12345")
+    assert {"learning_rate", "gradient_norm", "seconds", "validation_loss"} <= set(rows[0])
+    assert "epoch 5/5" in (finished.folder / "log.txt").read_text()
+
+
+def test_its_weights_load_into_a_live_model(finished, photos):
+    evaluation = evaluate(finished)
+    model = tiny_experiment(photos).model(num_classes=3)
+    with jax.default_matmul_precision("highest"):
+        live = model.apply(finished.variables, evaluation.dataset.images() / 255, train=False)
+    np.testing.assert_allclose(evaluation.logits, live, atol=1e-4)
+
+
+def test_the_best_checkpoint_is_scored_and_not_the_last(photos, tmp_path):
+    def unlearn(key, batch):  # from the fourth epoch on, every label is wrong
+        return batch.replace(
+            labels=jnp.roll(batch.labels, jnp.minimum(batch.epoch // 3, 1), axis=1)
+        )
+
+    result = run(tiny_experiment(photos, model=LINEAR, augment=unlearn, epochs=9), tmp_path)
+    losses = [row["validation_loss"] for row in result.history]
+    assert result.history[-1]["validation_accuracy"] < 0.5
+    assert result.result["best_epoch"] == np.argmin(losses) + 1 <= 4
+    assert evaluate(open_run(tmp_path)).accuracy == 1
+    kept = sorted(int(path.name) for path in (tmp_path / "checkpoints").iterdir() if path.is_dir())
+    assert kept == [result.best["step"], 27]
+
+
+def test_test_images_decide_nothing(tmp_path):
+    histories = []
+    for seed, colours in enumerate((COLOURS, {"red": COLOURS["blue"]}), start=1):
+        write_photos(tmp_path / f"{seed}/train")
+        write_photos(tmp_path / f"{seed}/test", each=2, colours=colours, seed=seed)
+        experiment = tiny_experiment(tmp_path / str(seed), model=LINEAR, epochs=2)
+        histories.append(without_times(run(experiment, tmp_path / f"run{seed}").history))
+    assert histories[0] == histories[1]
+
+
+@on_cpu
+def test_the_seed_decides_the_result(finished, photos, tmp_path):
+    same, other = (run(tiny_experiment(photos, seed=seed), tmp_path / str(seed)) for seed in (0, 1))
+    np.testing.assert_equal(same.variables, finished.variables)
+    assert other.result["test_loss"] != finished.result["test_loss"]
+
+
+@on_cpu
+def test_a_resumed_run_ends_as_an_unbroken_one(finished, photos, tmp_path, monkeypatch):
+    experiment, run_epoch = tiny_experiment(photos), runner.Loop.run_epoch
+
+    def interrupted(self, state, report):
+        if state.step == 6:
+            raise KeyboardInterrupt
+        return run_epoch(self, state, report)
+
+    with monkeypatch.context() as patch, pytest.raises(Interrupted):
+        patch.setattr(runner.Loop, "run_epoch", interrupted)
+        run(experiment, tmp_path)
+    assert len(open_run(tmp_path).history) == 2
+    with pytest.raises(UserError, match=r"learning_rate was 0\.02 and is now 0\.5"):
+        run(replace(experiment, learning_rate=0.5), tmp_path, resume=True)
+    other_photos = write_photos(tmp_path / "other", seed=1)
+    with pytest.raises(UserError, match="images or labels differ"):
+        run(replace(experiment, data=str(other_photos)), tmp_path, resume=True)
+    with folder.open_log(tmp_path), pytest.raises(UserError, match="Another process"):
+        run(experiment, tmp_path, resume=True)
+    resumed = run(experiment, tmp_path, resume=True)
+    np.testing.assert_equal(resumed.variables, finished.variables)
+    assert without_times(resumed.history) == without_times(finished.history)
+
+
+def test_a_run_never_overwrites_another(finished, photos, tmp_path):
+    with pytest.raises(UserError, match="already exists"):
+        run(tiny_experiment(photos), finished.folder)
+    with pytest.raises(UserError, match="not a run folder"):
+        run(tiny_experiment(photos), tmp_path / "typo", resume=True)
+    assert len({folder.new_folder("same second") for _ in range(3)}) == 3
+
+
+SCRIPT = """
+import flax.linen as nn
+from imgcls_jax import Experiment, main
+
+class Mine(nn.Module):
+    num_classes: int
+
+    @nn.compact
+    def __call__(self, images, *, train):
+        x = nn.BatchNorm(use_running_average=not train)(nn.Conv(4, (3, 3))(images))
+        x = nn.Dropout(0.1, deterministic=not train)(nn.tanh(x))
+        return nn.Dense(self.num_classes)(x.mean((1, 2)))
+
+main(Experiment(data="photos", model=Mine, pixel_range=(-1, 1), learning_rate=0.05))
+"""
+
+
+def test_a_run_evaluates_the_same_after_its_script_is_edited_and_its_folder_moved(tmp_path):
+    write_photos(tmp_path / "photos")
+    script = write(tmp_path / "mine.py", SCRIPT.encode())
+    trained = python(script, "--epochs", 3, "--json", cwd=tmp_path)
+    assert trained.returncode == 0, trained.stderr
+    (original,) = tmp_path.glob("runs/mine/*")
+    moved = Path(shutil.move(original, tmp_path / "My Drive"))
+    assert (moved / "script.py").read_text() == SCRIPT
+    for copy in (script, moved / "script.py"):
+        copy.write_text("raise SystemExit('a run must not execute this')")
+    write_photos(tmp_path / "photos", seed=1)  # and the data has grown
+    for command in (("imgcls_jax", "evaluate"), ("experiments.evaluate",)):
+        scored = python("-m", *command, moved, "--json")
+        assert json.loads(scored.stdout).items() <= json.loads(trained.stdout).items()
+
+
+class Doubled(nn.Module):
+    num_classes: int
+
+    @nn.compact
+    def __call__(self, images, *, train):
+        x = images.reshape(len(images), -1)
+        return nn.Dense(self.num_classes)(x) + nn.Dense(self.num_classes)(x)
+
+
+def test_a_users_own_parts(photos, tmp_path):
+    def merge(model, variables):
+        merged = jax.tree.map(jnp.add, *variables["params"].values())
+        return LINEAR(model.num_classes), {"params": {"Dense_0": merged}}
+
+    experiment = tiny_experiment(
+        photos,
+        model=Doubled,
+        finalize=merge,
+        schedule=lambda peak, steps: optax.linear_schedule(peak, 0, steps),
+        loss=lambda logits, labels: optax.l2_loss(logits, labels).sum(1) / 100,
+        metrics={"red": lambda logits, labels: labels[:, 2]},
+        validation=0,
+    )
+    result = run(experiment, tmp_path)
+    assert result.result["parameters"] == 192 * 3 + 3
+    assert result.result["best_epoch"] == 5
+    assert result.history[-1]["train_red"] == pytest.approx(1 / 3)
+    assert result.history[-1]["learning_rate"] == pytest.approx(0.02 / 15, rel=1e-4)
+
+
+def test_without_jit_a_step_sees_real_values(photos, tmp_path):
+    seen = []
+
+    def spy(key, batch):
+        if not isinstance(batch.images, jax.core.Tracer):
+            seen.append(int(batch.weights.sum()))
+        return batch
+
+    with jax.disable_jit():
+        run(tiny_experiment(photos, model=LINEAR, epochs=1, augment=spy), tmp_path)
+    assert seen == [16, 16, 11]
+
+
+def test_a_comparison(photos, tmp_path):
+    variants = {"slow": {"learning_rate": 1e-9}, "fast": {}}
+    result = run_comparison(tiny_experiment(photos, model=LINEAR, epochs=3), variants, 2, tmp_path)
+    assert result["fast"] == {"test_accuracies": [1, 1], "mean": 1, "std": 0}
+    assert result["slow"]["mean"] < 0.9
+    assert open_run(tmp_path / "slow_seed1").config["settings"]["seed"] == 1
+    assert (tmp_path / "comparison.png").exists()
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"epochs": 0}, "--epochs"),
+        ({"validation": 1}, "--validation"),
+        ({"learning_rate": float("nan")}, "--learning-rate"),
+        ({"image_size": 0}, "--image-size"),
+        ({"model": models.SimpleCNN(3)}, "without num_classes"),
+        ({"optimizer": optax.adam(0.1)}, "function of the schedule"),
+        ({"model": lambda num_classes: LINEAR(2)}, r"shape \(images, 3\)"),
+        ({"model": models.LandmarkCNN}, "Raise --image-size"),
+        ({"model": models.VGGLike, "image_size": 4}, "Raise --image-size"),
+    ],
+)
+def test_mistakes_are_named_before_a_folder_is_made(photos, tmp_path, changes, message):
+    with pytest.raises(UserError, match=message):
+        run(tiny_experiment(photos, **changes), tmp_path / "run")
+    assert not (tmp_path / "run").exists()

@@ -1,0 +1,151 @@
+"""The step and the loop, against arithmetic done by hand."""
+
+from functools import partial
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from helpers import noise, tiny_experiment
+
+from imgcls_jax import UserError, models
+from imgcls_jax.layers import device
+from imgcls_jax.training import create_state, loop, make_batch, make_train_step
+from imgcls_jax.training.calibration import make_calibration
+from imgcls_jax.training.loop import Loop, make_trainer
+
+IMAGES, LABELS = noise(21, 4, 4, 1), np.arange(21, dtype=np.int32) % 3
+LINEAR = partial(models.MLP, hidden=())
+
+
+class PlainLinen(nn.Module):
+    num_classes: int
+
+    @nn.compact
+    def __call__(self, images, *, train):
+        x = nn.BatchNorm(use_running_average=not train)(images)
+        x = nn.Dropout(0.1, deterministic=not train)(nn.Conv(2, (3, 3))(x))
+        return nn.Dense(self.num_classes)(x.reshape(len(x), -1))
+
+
+def start(**changes):
+    trainer = make_trainer(tiny_experiment("", **{"batch_size": 8} | changes), IMAGES, LABELS, 3)
+    state = trainer.initial_state()
+    return Loop(trainer, state), state
+
+
+@pytest.mark.usefixtures("each_device")
+def test_an_epoch_is_gradient_descent_over_every_image_once():
+    runner, state = start(
+        model=LINEAR,
+        optimizer=optax.sgd,
+        pixel_range=(-1, 1),
+        precision="float32",
+        learning_rate=0.5,
+    )
+    weights, bias = (np.array(state.params["Dense_0"][name]) for name in ("kernel", "bias"))
+    order = np.array(runner.trainer.order(0)).ravel()[:21]
+    assert sorted(order) == list(range(21))
+    losses, norms = [], []
+    for chosen in np.split(order, [8, 16]):
+        x, y = IMAGES[chosen].reshape(-1, 16) / 127.5 - 1, np.eye(3)[LABELS[chosen]]
+        p = np.exp(x @ weights + bias)
+        p /= p.sum(1, keepdims=True)
+        losses += list(-np.log(p[y == 1]))
+        dweights, dbias = x.T @ (p - y) / 8, (p - y).sum(0) / 8
+        norms.append(np.linalg.norm([*dweights.ravel(), *dbias]))
+        weights, bias = weights - 0.5 * dweights, bias - 0.5 * dbias
+
+    state, means = runner.run_epoch(state)
+    np.testing.assert_allclose(state.params["Dense_0"]["kernel"], weights, atol=1e-5)
+    assert means["loss"] == pytest.approx(np.mean(losses), rel=1e-5)
+    assert means["gradient_norm"] == pytest.approx(norms[0], rel=1e-5)
+    assert not np.array_equal(runner.trainer.order(0), runner.trainer.order(1))
+
+
+def test_augmentation_gets_a_fresh_key_and_the_epoch():
+    seen = []
+
+    def spy(key, batch):
+        jax.debug.callback(
+            lambda *x: seen.append(tuple(map(float, x))), jax.random.uniform(key), batch.epoch
+        )
+        return batch
+
+    runner, state = start(model=LINEAR, augment=spy)
+    runner.run_epoch(runner.run_epoch(state)[0])
+    jax.effects_barrier()
+    assert len({draw for draw, _ in seen}) == 6
+    assert sorted(epoch for _, epoch in seen) == [0, 0, 0, 1, 1, 1]
+
+
+def test_the_bits_do_not_depend_on_how_steps_are_grouped(monkeypatch):
+    if jax.default_backend() != "cpu":
+        pytest.skip("only the CPU promises this")
+
+    def weights_after_two_epochs(seconds):
+        monkeypatch.setattr(loop, "SECONDS_A_CALL", seconds)
+        runner, state = start()
+        return jax.device_get(runner.run_epoch(runner.run_epoch(state)[0])[0].variables)
+
+    np.testing.assert_equal(weights_after_two_epochs(0), weights_after_two_epochs(1e9))
+
+
+def test_a_plain_convolution_is_never_put_in_a_loop_on_the_cpu():
+    assert start()[0]._on_device
+    assert start(model=PlainLinen)[0]._on_device == (jax.default_backend() != "cpu")
+
+
+def test_statistics_are_sound_after_three_steps():
+    runner, state = start(model=PlainLinen, batch_size=7)
+    state, _ = runner.run_epoch(state)
+    measured = make_calibration(runner.trainer)(state.variables)["batch_stats"]["BatchNorm_0"]
+    assert measured["mean"][0] == pytest.approx(IMAGES.mean() / 255, rel=0.01)
+    assert measured["var"][0] == pytest.approx(np.var(IMAGES / 255), rel=0.05)
+
+
+def test_a_non_finite_loss_names_its_step():
+    def poison(key, batch):
+        return batch.replace(images=jnp.where(batch.epoch == 1, jnp.nan, batch.images))
+
+    runner, state = start(model=LINEAR, augment=poison)
+    state, _ = runner.run_epoch(state)
+    with pytest.raises(UserError, match="at step 4"):
+        runner.run_epoch(state)
+
+
+def test_a_loss_must_be_per_image():
+    with pytest.raises(UserError, match="a value for each image"):
+        start(loss=lambda logits, labels: logits.mean())
+
+
+def test_the_public_step_learns_and_reuses_its_buffers():
+    model, optimizer = LINEAR(num_classes=3), optax.adam(0.3)
+    state, step = create_state(model, optimizer, (4, 4, 1)), make_train_step(model, optimizer)
+    first, batch = state, make_batch(IMAGES[:6], LABELS[:6], num_classes=3)
+    for _ in range(40):
+        state, sums = step(state, batch)
+    assert sums["accuracy"] == sums["images"] == 6
+    assert first.params["Dense_0"]["kernel"].is_deleted()
+
+
+def test_an_accelerator_computes_in_bfloat16_from_float32_weights(monkeypatch):
+    model = models.SimpleCNN(3)
+    images = jnp.ones((2, 4, 4, 1))
+    variables = jax.eval_shape(partial(model.init, train=False), jax.random.key(0), images)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    apply = partial(device.apply_in_precision, "bfloat16", model, train=False)
+    assert jax.eval_shape(apply, variables, images).dtype == jnp.bfloat16
+    gradients = jax.eval_shape(jax.grad(lambda v: apply(v, images).sum()), variables)
+    assert {leaf.dtype.name for leaf in jax.tree.leaves(gradients)} == {"float32"}
+
+
+def test_an_unused_gpu_is_pointed_out(monkeypatch):
+    monkeypatch.delenv("JAX_PLATFORMS", raising=False)
+    monkeypatch.setattr(jax, "default_backend", lambda: "cpu")
+    monkeypatch.setattr(device.shutil, "which", lambda name: None)
+    assert device.unused_gpu_advice() is None
+    monkeypatch.setattr(device.shutil, "which", lambda name: f"/usr/bin/{name}")
+    assert ".[cuda13]" in device.unused_gpu_advice()
