@@ -39,6 +39,8 @@ def report(result: Any, as_text: Callable[[Any], str], as_json: bool) -> None:
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # a redirected CSV is the same in every locale
     try:
         yield
     except BrokenPipeError:  # the reader, such as `head`, has all that it wants

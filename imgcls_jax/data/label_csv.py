@@ -63,7 +63,7 @@ def _rows(text: str, delimiter: str, strict: bool) -> Iterator[tuple[int, list[s
     lines = io.StringIO(text.rstrip("\x1a"), newline=None)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
     for cells in reader:
-        if any(cells := [cell.strip() for cell in cells]):
+        if any(cells := [cell.replace("\0", "").strip() for cell in cells]):
             yield reader.line_num, cells
 
 
@@ -150,7 +150,8 @@ def _locate(folder: Path, name: str) -> Path:
 def _check_spelling(path: Path, labels: set[str]) -> None:
     spellings: dict[str, str] = {}
     for label in sorted(labels):
-        other = spellings.setdefault(" ".join(label.casefold().split()), label)
+        loosely = " ".join(unicodedata.normalize("NFKC", label).casefold().rstrip(".").split())
+        other = spellings.setdefault(loosely, label)
         if other != label and len(label) > 1:  # "A" and "a" are different classes of letter
             raise UserError(
                 f"{path} has the labels {other!r} and {label!r}. Spell them alike if they are one "

@@ -172,8 +172,13 @@ def _quiet() -> Iterator[None]:
         yield
 
 
+def _prepare_with_tensorflow(name: str, data_dir: str, originals: str) -> None:
+    builder = tfds.builder(name, data_dir=data_dir)
+    features = builder.info.features
+    if not any(isinstance(feature, tfds.features.Image) for feature in features.values()):
+        sys.exit(f"{name} has no images. Its features are {', '.join(features)}.")
+    builder.download_and_prepare(download_config=tfds.download.DownloadConfig(manual_dir=originals))
+
+
 if __name__ == "__main__":
-    dataset, folder, manual = sys.argv[1:]
-    tfds.builder(dataset, data_dir=folder).download_and_prepare(
-        download_config=tfds.download.DownloadConfig(manual_dir=manual)
-    )
+    _prepare_with_tensorflow(*sys.argv[1:])

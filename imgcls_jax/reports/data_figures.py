@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from matplotlib.ticker import EngFormatter, NullFormatter
 
 from imgcls_jax.data.dataset import Dataset
 from imgcls_jax.reports.drawing import BLUE, drawable, figure, image_grid
@@ -67,4 +68,6 @@ def pixel_histogram(path: Path, counts: np.ndarray) -> None:
         for row, channel in zip(counts, channels, strict=True):
             axes.stairs(row, np.arange(257) - 0.5, color=channel, label=channel)
         axes.set(title="Pixel values", xlabel="value", ylabel="pixels", yscale="log")
+        axes.yaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.yaxis.set_minor_formatter(NullFormatter())
         axes.legend(frameon=False)

@@ -98,23 +98,22 @@ def _shorten(name: str, width: int) -> str:
 def _font_for(letter: str) -> str | None:
     if letter == "\n":
         return DEFAULT_FONT
-    return next((name for name in _installed_fonts() if ord(letter) in _letters_of(name)), None)
+    fonts = _installed_fonts().items()
+    return next((name for name, path in fonts if ord(letter) in _letters_of(path)), None)
 
 
 @cache
-def _installed_fonts() -> list[str]:
-    names = {font.name for font in font_manager.fontManager.ttflist if font.weight == 400}
+def _installed_fonts() -> dict[str, str]:
+    """The file of each regular face, the default font first."""
+    fonts = [x for x in font_manager.fontManager.ttflist if (x.weight, x.style) == (400, "normal")]
+    fonts.sort(key=lambda font: (font.name != DEFAULT_FONT, "Sans" not in font.name, font.name))
     # "Last Resort" has a placeholder box for every letter.
-    usable = (name for name in names if not name.startswith("Last Resort"))
-    return sorted(usable, key=lambda name: (name != DEFAULT_FONT, "Sans" not in name, name))
+    return {font.name: font.fname for font in fonts if not font.name.startswith("Last Resort")}
 
 
 @cache
-def _letters_of(name: str) -> frozenset[int]:
+def _letters_of(path: str) -> frozenset[int]:
     try:
-        path = font_manager.findfont(
-            font_manager.FontProperties(family=[name]), fallback_to_default=False
-        )
         return frozenset(ft2font.FT2Font(path).get_charmap())
-    except (OSError, RuntimeError, ValueError):  # removed since matplotlib listed it
+    except (OSError, RuntimeError):  # removed since matplotlib listed it
         return frozenset()

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from matplotlib.colors import PowerNorm
 from matplotlib.ticker import MaxNLocator, PercentFormatter
+from rich.cells import cell_len
 
 from imgcls_jax.batch import Augmentation, make_batch
 from imgcls_jax.data.dataset import Dataset
@@ -59,7 +60,7 @@ def confusion(path: Path, outcome: Outcome) -> None:
     shares = counts / np.bincount(labels, minlength=total)[shown, None].clip(1)
     names = np.array(drawable(outcome.dataset.class_names), object)[shown].tolist()
     few = len(shown) <= 20
-    side = 3.5 + len(shown) * (0.3 if few else 0.09)
+    side = 2.8 + 0.08 * max(map(cell_len, names)) + len(shown) * (0.3 if few else 0.09)
     with figure(path, side + 0.8, side, names) as drawing:
         axes = drawing.subplots()
         colours = axes.imshow(shares, cmap="Blues", norm=PowerNorm(0.5, 0, 1))
