@@ -1,5 +1,6 @@
 """What a script declares."""
 
+import inspect
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -86,5 +87,14 @@ class Experiment:
             raise UserError("Give model as a class or a partial of one, without num_classes.")
         if not callable(self.optimizer):
             raise UserError("Give optimizer as a function of the schedule, such as optax.adam.")
+        try:
+            inspect.signature(self.schedule).bind("peak_rate", "total_steps")
+        except TypeError:
+            raise UserError(
+                "Give schedule as a function of (peak_rate, total_steps), such as "
+                "optax.cosine_decay_schedule, without calling it."
+            ) from None
+        if self.loss is optax.softmax_cross_entropy_with_integer_labels:
+            raise UserError("A loss gets one-hot labels. Use optax.softmax_cross_entropy.")
         if taken := {"loss", "accuracy", "images", "gradient_norm"} & set(self.metrics):
             raise UserError(f"The metric {taken.pop()} is built in. Give yours another name.")

@@ -15,10 +15,12 @@ import optax
 import pytest
 from helpers import COLOURS, python, tiny_experiment, write, write_photos
 
-from imgcls_jax import UserError, evaluate, models, open_run, run, runner
+from imgcls_jax import ReadOptions, UserError, evaluate, models, open_run, run
 from imgcls_jax.comparison import run_comparison
+from imgcls_jax.data.loading import load_dataset
 from imgcls_jax.errors import Interrupted
 from imgcls_jax.store import folder
+from imgcls_jax.training.loop import Loop
 
 pytestmark = pytest.mark.usefixtures("no_report")
 LINEAR = partial(models.MLP, hidden=())
@@ -84,7 +86,7 @@ def test_the_seed_decides_the_result(finished, photos, tmp_path):
 
 @on_cpu
 def test_a_resumed_run_ends_as_an_unbroken_one(finished, photos, tmp_path, monkeypatch):
-    experiment, run_epoch = tiny_experiment(photos), runner.Loop.run_epoch
+    experiment, run_epoch = tiny_experiment(photos), Loop.run_epoch
 
     def interrupted(self, state, report):
         if state.step == 6:
@@ -92,7 +94,7 @@ def test_a_resumed_run_ends_as_an_unbroken_one(finished, photos, tmp_path, monke
         return run_epoch(self, state, report)
 
     with monkeypatch.context() as patch, pytest.raises(Interrupted):
-        patch.setattr(runner.Loop, "run_epoch", interrupted)
+        patch.setattr(Loop, "run_epoch", interrupted)
         run(experiment, tmp_path)
     assert len(open_run(tmp_path).history) == 2
     with pytest.raises(UserError, match=r"learning_rate was 0\.02 and is now 0\.5"):
@@ -105,6 +107,54 @@ def test_a_resumed_run_ends_as_an_unbroken_one(finished, photos, tmp_path, monke
     resumed = run(experiment, tmp_path, resume=True)
     np.testing.assert_equal(resumed.variables, finished.variables)
     assert without_times(resumed.history) == without_times(finished.history)
+
+
+def test_resuming_never_swaps_the_model_under_a_finished_run(photos, tmp_path):
+    def signed(sign):
+        return tiny_experiment(
+            photos,
+            epochs=1,
+            model=lambda num_classes: models.MLP(num_classes, (8,), lambda x: sign * x),
+        )
+
+    loss = run(signed(1), tmp_path).result["test_loss"]
+    with pytest.raises(UserError, match="other logits"):
+        run(signed(-1), tmp_path, resume=True)
+    assert evaluate(open_run(tmp_path)).loss == loss
+    (tmp_path / "graph.jaxexport").write_bytes(b"from an old jax")
+    assert evaluate(run(signed(1), tmp_path, resume=True)).loss == loss
+
+
+class Talkative(nn.Module):
+    num_classes: int
+    always_drops: bool = False
+
+    @nn.compact
+    def __call__(self, images, *, train):
+        x = nn.Dropout(0.1, deterministic=not (train or self.always_drops))(images.mean((1, 2)))
+        self.sow("losses", "size", x.sum())
+        jax.debug.print("{}", x.mean())
+        return nn.Dense(self.num_classes)(x)
+
+
+def test_less_usual_models_and_optimizers(photos, tmp_path):
+    def optimizer(schedule):
+        return optax.chain(optax.noisy_sgd(schedule, key=0), optax.contrib.reduce_on_plateau())
+
+    experiment = tiny_experiment(photos, model=Talkative, optimizer=optimizer, epochs=1)
+    assert run(experiment, tmp_path).result["parameters"] == 12
+    assert len(run(experiment, tmp_path, resume=True).history) == 1
+
+
+def test_other_data_is_read_by_the_runs_own_keys(photos, tmp_path):
+    data = load_dataset(photos)
+    np.savez(tmp_path / "a.npz", x=data.images(), y=2 - data.labels, clean=data.labels)
+    reading = ReadOptions(label_key="clean")
+    result = run(tiny_experiment(tmp_path / "a.npz", model=LINEAR, reading=reading), tmp_path / "r")
+    moved = (tmp_path / "a.npz").rename(tmp_path / "b.npz")
+    with pytest.raises(UserError, match="--data"):
+        evaluate(result)
+    assert evaluate(result, moved).accuracy == 1
 
 
 def test_a_run_never_overwrites_another(finished, photos, tmp_path):
@@ -210,6 +260,10 @@ def test_a_comparison(photos, tmp_path):
         ({"model": models.SimpleCNN(3)}, "without num_classes"),
         ({"optimizer": optax.adam(0.1)}, "function of the schedule"),
         ({"model": lambda num_classes: LINEAR(2)}, r"shape \(images, 3\)"),
+        ({"model": lambda num_classes: nn.Dense(num_classes)}, r"\(images, \*, train\)"),
+        ({"model": partial(Talkative, always_drops=True)}, "deterministic=not train"),
+        ({"schedule": optax.cosine_decay_schedule(0.1, 9)}, "without calling it"),
+        ({"loss": optax.softmax_cross_entropy_with_integer_labels}, "one-hot"),
         ({"model": models.LandmarkCNN}, "Raise --image-size"),
         ({"model": models.VGGLike, "image_size": 4}, "Raise --image-size"),
     ],

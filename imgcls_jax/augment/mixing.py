@@ -36,7 +36,7 @@ def _blend(batch: Batch, share: Float[Array, "n #h #w 1"]) -> Batch:
     )
 
 
-def _boxes(key: PRNGKeyArray, batch: Batch, size: Float[Array, "n"]) -> Bool[Array, "n h w 1"]:
+def _boxes(key: PRNGKeyArray, batch: Batch, size: Float[Array, " n"]) -> Bool[Array, "n h w 1"]:
     """Centred anywhere in the image, so a box may hang over the edge."""
     count, height, width, _ = batch.images.shape
     centres = jax.random.uniform(key, (2, count, 1))

@@ -46,7 +46,8 @@ class Flags:
 def main(scripts: Path, args: list[str] | None = None) -> None:
     """`scripts` is the folder in which an experiment's name is looked up."""
     with plain_errors():
-        report(benchmark(parse(Flags, args), scripts), _as_text, flags.json)
+        flags = parse(Flags, args)
+        report(benchmark(flags, scripts), _as_text, flags.json)
 
 
 def benchmark(flags: Flags, scripts: Path) -> dict[str, Any]:

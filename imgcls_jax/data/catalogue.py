@@ -10,7 +10,7 @@ from imgcls_jax import files, terminal
 from imgcls_jax.data.options import ReadOptions
 from imgcls_jax.data.published import PUBLISHED
 from imgcls_jax.data.records import parse_all
-from imgcls_jax.data.source import SPLIT_NAMES, Example, Problem, Source
+from imgcls_jax.data.source import Example, Problem, Source
 from imgcls_jax.data.tfrecord import read_records
 from imgcls_jax.errors import UserError
 
@@ -72,16 +72,16 @@ def _read(folder: Path, reading: ReadOptions) -> Iterator[Example | Problem]:
         raw_shape=features[image_key].shape if is_raw else None,
     )
     names = getattr(features[label_key], "names", None)
-    for name, info in builder.info.splits.items():
-        if (split := SPLIT_NAMES.get(name)) is None:
-            terminal.say(f"Not using the split {name} of {builder.name}.")
+    for split, info in builder.info.splits.items():
+        if split not in ("train", "validation", "test"):
+            terminal.say(f"Not using the split {split} of {builder.name}.")
             continue
         paths = [Path(path) for path in info.filepaths]
         if missing := [path for path in paths if not path.exists()]:
             yield from (Problem(path.name, "no such file", split) for path in missing)
             continue
         count = 0
-        for item in parse_all(_records(builder, name, paths), name, split, reading):
+        for item in parse_all(_records(builder, split, paths), split, split, reading):
             count += 1
             if isinstance(item, Example) and isinstance(item.label, int) and names:
                 known = 0 <= item.label < len(names)  # tfds marks a withheld label with -1
@@ -89,7 +89,7 @@ def _read(folder: Path, reading: ReadOptions) -> Iterator[Example | Problem]:
                 item = item._replace(label=label, label_name=label_name, why_unlabelled=WITHHELD)
             yield item
         if count != info.num_examples:
-            yield Problem(name, f"has {count:,} of its {info.num_examples:,} records", split)
+            yield Problem(split, f"has {count:,} of its {info.num_examples:,} records", split)
 
 
 def _choose_features(info: Any, reading: ReadOptions) -> tuple[str, str]:
@@ -116,7 +116,7 @@ def _records(builder: Any, split: str, paths: list[Path]) -> Iterator:
 
     if builder.info.file_format in (None, tfds.core.FileFormat.TFRECORD):
         for path in paths:  # tfds would need TensorFlow for these
-            yield from read_records(path)
+            yield from read_records(path) if path.stat().st_size else ()
         return
     raw = tfds.decode.DeserializeMethod.RAW_BYTES
     records = builder.as_data_source(split, deserialize_method=raw)

@@ -18,11 +18,11 @@ class Dataset:
     name: str
     class_names: tuple[str, ...]
     pixels: UInt8[np.ndarray, "all h w c"]
-    rows: Int[np.ndarray, "n"]
-    labels: Int[np.ndarray, "n"]  # places in `class_names`, or UNLABELLED
-    ids: Shaped[np.ndarray, "n"]  # a path or record name
-    digests: Shaped[np.ndarray, "n"]  # of the content: the same after a rename or a resize
-    splits: Shaped[np.ndarray, "n"]  # "train", "validation" or "test", as the source has it
+    rows: Int[np.ndarray, " n"]
+    labels: Int[np.ndarray, " n"]  # places in `class_names`, or UNLABELLED
+    ids: Shaped[np.ndarray, " n"]  # a path or record name
+    digests: Shaped[np.ndarray, " n"]  # of the content: the same after a rename or a resize
+    splits: Shaped[np.ndarray, " n"]  # "train", "validation" or "test", as the source has it
     problems: tuple[Problem, ...]  # what the source held but could not give
     why_unlabelled: str
 
@@ -40,7 +40,7 @@ class Dataset:
     def images(self, which: slice | np.ndarray = slice(None)) -> UInt8[np.ndarray, "m h w c"]:
         return np.asarray(self.pixels[self.rows[which]])
 
-    def select(self, which: Bool[np.ndarray, "n"] | Int[np.ndarray, "m"]) -> "Dataset":
+    def select(self, which: Bool[np.ndarray, " n"] | Int[np.ndarray, " m"]) -> "Dataset":
         columns = ("rows", "labels", "ids", "digests", "splits")
         return replace(self, **{column: getattr(self, column)[which] for column in columns})
 

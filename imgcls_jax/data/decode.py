@@ -109,6 +109,13 @@ def clean(image: Image.Image) -> Image.Image:
     return image if image.mode == mode else image.convert(mode)
 
 
+def identify(example: Example, content: bytes | np.ndarray, cleaned: Image.Image) -> str:
+    """A digest of the pixels, however stored. JPEG decoders differ, so for JPEG of the bytes."""
+    if isinstance(content, bytes) and content.startswith(b"\xff\xd8"):
+        return example.digest or _hash(content)
+    return example.digest or _hash(cleaned.tobytes())
+
+
 def is_upright(image: Image.Image) -> bool:
     return image.getexif().get(ExifTags.Base.Orientation, 1) == 1
 
@@ -116,14 +123,12 @@ def is_upright(image: Image.Image) -> bool:
 def _decode(example: Example, shape: Shape) -> Decoded:
     content = read_image(example)
     if isinstance(content, np.ndarray) and content.shape == shape:
-        return Decoded(example, content, _digest(content.tobytes()))
+        return Decoded(example, content, _hash(content.tobytes()))
     height, width, channels = shape
     image = open_image(content)
-    is_jpeg = image.format in ("JPEG", "MPO")
     image.draft(None, (max(height, width),) * 2)  # a JPEG can be decoded at a fraction of its size
     image = clean(image)
-    # JPEG decoders differ in rounding; any other image is known by its pixels, however stored.
-    digest = _digest(content if is_jpeg and isinstance(content, bytes) else image.tobytes())
+    digest = identify(example, content, image)
     image = image.resize((width, height), Image.Resampling.BILINEAR)
     pixels = np.asarray(image.convert("L" if channels == 1 else "RGB"))
     return Decoded(example, pixels.reshape(shape), digest)
@@ -182,5 +187,5 @@ def _chunks(items: Iterable[Example | Problem]) -> Iterator[list[Example | Probl
     yield chunk
 
 
-def _digest(content: bytes) -> str:
+def _hash(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]

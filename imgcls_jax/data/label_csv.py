@@ -13,12 +13,22 @@ import charset_normalizer
 
 from imgcls_jax.data.folders import is_image
 from imgcls_jax.data.options import ReadOptions
-from imgcls_jax.data.source import SPLIT_NAMES, Example, Problem, Source
+from imgcls_jax.data.source import Example, Problem, Source, split_in
 from imgcls_jax.errors import UserError
 
 SUFFIXES = (".csv", ".tsv", ".txt")
 MAX_BYTES = 2**30
-PATH_COLUMNS = ("path", "filepath", "imagepath", "filename", "file", "imagename", "image", "id")
+PATH_COLUMNS = (
+    "path",
+    "filepath",
+    "imagepath",
+    "filename",
+    "file",
+    "imagename",
+    "image",
+    "img",
+    "id",
+)
 LABEL_COLUMNS = ("label", "labels", "class", "classname", "category", "target")
 HEADER_LINES = 50  # how far down the header may be, below titles and notes
 
@@ -73,13 +83,13 @@ def _find_layout(path: Path, text: str, reading: ReadOptions) -> Layout:
     rows.sort(key=lambda row: (row[0], -len(row[2])))
     header: list[str] = []
     for line, delimiter, cells in rows:
+        named = [is_image(Path(cell)) for cell in cells]
         image = _column(cells, reading.image_key, PATH_COLUMNS)
-        if image is not None:
+        if image is not None and not any(named):
             label = _column(cells, reading.label_key, LABEL_COLUMNS)
             why = f"has no label column among {', '.join(cells)}; name it with --label-key"
-            split = _column(cells, None, ("split",))
+            split = _column(cells, None, ("split", "subset", "partition"))
             return Layout(delimiter, line + 1, len(cells), image, label, split, why)
-        named = [is_image(Path(cell)) for cell in cells]
         if any(named):
             if not header and len(cells) == 2 and sum(named) == 1:
                 return Layout(delimiter, line, 2, named.index(True), named.index(False))
@@ -109,7 +119,7 @@ def _parse(path: Path, text: str, layout: Layout) -> Iterator[Example | Problem]
         place = f"{path.name} line {line}"
         cells += [""] * (layout.width - len(cells))
         name = _unguard(cells[layout.path])
-        split = "train" if layout.split is None else SPLIT_NAMES.get(cells[layout.split].lower())
+        split = "train" if layout.split is None else split_in(cells[layout.split])
         if any(cells[layout.width :]):
             yield Problem(place, f"has more cells than the header; quote any {layout.delimiter!r}")
         elif not name:
@@ -129,6 +139,8 @@ def _parse(path: Path, text: str, layout: Layout) -> Iterator[Example | Problem]
 
 
 def _label(cell: str) -> str | None:
+    if re.fullmatch(r"#(N/A|NAME\?|[A-Z/0]+!)", cell):  # a formula that failed
+        return None
     # A column of whole numbers that has a gap, or has been formatted, is saved as 1.0, 2.0, ...
     whole = re.fullmatch(r"(-?\d+)[.,]0{1,2}", cell)
     return whole[1] if whole else unicodedata.normalize("NFC", _unguard(cell)) or None

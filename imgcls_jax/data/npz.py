@@ -9,11 +9,11 @@ import numpy as np
 
 from imgcls_jax.data.options import ReadOptions
 from imgcls_jax.data.pixels import full_scale, to_uint8
-from imgcls_jax.data.source import SPLIT_NAMES, Example, Source
+from imgcls_jax.data.source import Example, Source, split_in
 from imgcls_jax.errors import UserError
 
 MAX_BYTES = 16 * 2**30  # of all arrays, which are read whole
-IMAGE_KEYS = ("x", "images", "image", "data", "features")
+IMAGE_KEYS = ("x", "images", "image", "imgs", "data", "features")
 LABEL_KEYS = ("y", "labels", "label", "targets", "target")
 
 
@@ -46,7 +46,9 @@ def _examples(arrays: dict[str, np.ndarray], reading: ReadOptions) -> Iterator[E
     found = ", ".join(arrays)
     if not images:
         raise ValueError(f"its arrays are {found}; name two with --image-key and --label-key")
-    white = full_scale([arrays[key] for key in images.values()])
+    stacks = [arrays[key] for key in images.values()]
+    is_binary = all(stack.dtype.kind in "iu" and stack.max(initial=0) <= 1 for stack in stacks)
+    white = full_scale([stack.astype(np.float16) for stack in stacks] if is_binary else stacks)
     class_names = arrays.get("class_names")
     why = f"has no label array among {found}; name it with --label-key"
     for split, key in images.items():
@@ -65,12 +67,14 @@ def _examples(arrays: dict[str, np.ndarray], reading: ReadOptions) -> Iterator[E
 
 def _by_split(arrays: Mapping, chosen: str | None, usual: tuple[str, ...]) -> dict[str, str]:
     """The key for each split, from names such as x, x_train and test_images."""
+
+    def stem(key: str) -> str:
+        return "_".join(word for word in key.lower().split("_") if not split_in(word))
+
     keys: dict[str, str] = {}
     for key in arrays:
-        words = key.lower().split("_")
-        split = next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), "train")
-        stem = "_".join(word for word in words if word not in SPLIT_NAMES)
-        matches = key == chosen or stem in ((chosen.lower(),) if chosen else usual)
+        split = split_in(key) or "train"
+        matches = stem(key) in ((stem(chosen),) if chosen else usual)
         if matches and keys.setdefault(split, key) != key:
             raise ValueError(
                 f"it has both {keys[split]} and {key}; choose with --image-key or --label-key"

@@ -14,7 +14,7 @@ from imgcls_jax import files, terminal
 from imgcls_jax.data import decode, tfrecord
 from imgcls_jax.data.loading import open_source
 from imgcls_jax.data.options import ReadOptions
-from imgcls_jax.data.records import example_class
+from imgcls_jax.data.records import DIGEST_KEY, example_class
 from imgcls_jax.data.source import Example, Problem, name_classes, refuse_or_skip, set_aside
 from imgcls_jax.errors import UserError
 
@@ -70,7 +70,9 @@ def _serialize(example: Example, schema: Schema, classes: dict) -> tuple[str, by
     image_key, label_key, id_key = KEYS[schema]
     message = example_class()()
     features = message.features.feature
-    features[image_key].bytes_list.value.append(_encode(example, jpeg_only=schema == "landmark"))
+    content, digest = _encode(example, jpeg_only=schema == "landmark")
+    features[image_key].bytes_list.value.append(content)
+    features[DIGEST_KEY].bytes_list.value.append(digest.encode())  # lets a run know its own images
     features[id_key].bytes_list.value.append(example.id.encode(errors="backslashreplace"))
     if example.label is not None:
         number, name = classes[example.label]
@@ -79,18 +81,19 @@ def _serialize(example: Example, schema: Schema, classes: dict) -> tuple[str, by
     return example.split, message.SerializeToString(deterministic=True)
 
 
-def _encode(example: Example, jpeg_only: bool) -> bytes:
-    """The original bytes if any decoder would show them as we do, or else a clean copy."""
+def _encode(example: Example, jpeg_only: bool) -> tuple[bytes, str]:
+    """The original if any decoder would show it as we do, or else a clean copy; and a digest."""
     content = decode.read_image(example)
     image = decode.open_image(content)
     is_plain = image.mode in ("L", "RGB") and decode.is_upright(image)
     cleaned = decode.clean(image)  # also proves that the whole image decodes
+    digest = decode.identify(example, content, cleaned)
     if image.format == "JPEG" and is_plain and isinstance(content, bytes):
-        return content
+        return content, digest
     file = io.BytesIO()
     cleaned.info.clear()
     cleaned.save(file, "JPEG" if jpeg_only else "PNG", quality=95, subsampling=0)
-    return file.getvalue()
+    return file.getvalue(), digest
 
 
 def _write(

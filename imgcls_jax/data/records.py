@@ -1,7 +1,6 @@
 """Images and labels out of the tf.train.Example records in TFRecord files."""
 
 import math
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 
 from imgcls_jax.data.options import ReadOptions
 from imgcls_jax.data.pixels import full_scale, to_uint8
-from imgcls_jax.data.source import SPLIT_NAMES, Example, Problem, Source
+from imgcls_jax.data.source import Example, Problem, Source, split_in
 from imgcls_jax.data.tfrecord import Damage, read_records
 from imgcls_jax.errors import UserError
 
@@ -18,6 +17,7 @@ IMAGE_KEYS = ("image/encoded", "image_raw", "image", "img_raw", "img", "image_by
 LABEL_KEYS = ("image/class/label", "label", "landmark_id", "class", "target", "image/label")
 NAME_KEYS = ("image/class/text", "label_name", "class_name", "label_text")
 ID_KEYS = ("id", "image/filename", "filename", "file_name", "image_name")
+DIGEST_KEY = "imgcls/digest"
 HEIGHT_KEYS = ("height", "image/height", "rows")
 WIDTH_KEYS = ("width", "image/width", "cols")
 _ENCODED_STARTS = (
@@ -33,7 +33,7 @@ Features = Mapping[str, Any]
 
 def source(root: Path, paths: list[Path], reading: ReadOptions) -> Source:
     names = [path.relative_to(root).as_posix() for path in paths]
-    splits = [_split_of(name) for name in names]
+    splits = [split_in(name) or "train" for name in names]
     if len(set(splits)) == 1:  # a lone "validation" file is simply the data
         splits = ["train"] * len(paths)
 
@@ -98,6 +98,7 @@ def _example(features: Features, place: str, split: str, reading: ReadOptions) -
         split=split,
         label_name=_text(names[0]) if names else None,
         why_unlabelled=why,
+        digest=next(map(_text, _values(features, (DIGEST_KEY,))), None),
     )
 
 
@@ -145,11 +146,6 @@ def _possible_shapes(features: Features, reading: ReadOptions) -> list[tuple[int
         return []
     depths = _values(features, ("depth", "channels", "image/channels")) or (1, 3)
     return [(*sides, depth) for depth in (1, 3, 4) if depth in depths]
-
-
-def _split_of(name: str) -> str:
-    words = re.findall(r"[a-z]+", name.lower())
-    return next((SPLIT_NAMES[word] for word in reversed(words) if word in SPLIT_NAMES), "train")
 
 
 def _text(value: object) -> str:

@@ -16,10 +16,10 @@ MAX_BYTES = 256 * 2**20  # of one image file or record
 
 Item = TypeVar("Item")
 
-SPLIT_NAMES = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "validation"),
-    **dict.fromkeys(("test", "testing"), "test"),
+_SPLIT_WORDS = {
+    "train": "train|training",
+    "validation": "val|valid|validation|dev|eval",
+    "test": "test|testing",
 }
 
 
@@ -30,6 +30,7 @@ class Example(NamedTuple):
     split: str = "train"
     label_name: str | None = None  # what the data calls a numeric label
     why_unlabelled: str = "has no label"
+    digest: str | None = None  # of the original, if this is a packed copy
 
 
 class Problem(NamedTuple):
@@ -42,6 +43,15 @@ class Problem(NamedTuple):
 class Source:
     files: Sequence[Path]  # a change to any of them outdates the decoded copy
     read: Callable[[], Iterator[Example | Problem]]
+
+
+def split_in(name: str) -> str | None:
+    """The split that a name such as val, x_train or testset.tfrecord speaks of; the last counts."""
+    for word in reversed(re.findall(r"[a-z]+", name.lower())):
+        for split, spellings in _SPLIT_WORDS.items():
+            if re.fullmatch(f"({spellings})(set|data)?", word):
+                return split
+    return None
 
 
 def set_aside(items: Iterable[Item | Problem], problems: list[Problem]) -> Iterator[Item]:

@@ -22,12 +22,18 @@ class Splits:
     validation: Dataset
     test: Dataset
 
+    def overlap(self) -> int:
+        """Test images of which the source's own splits put an exact copy among the others."""
+        others = np.concatenate([self.train.digests, self.validation.digests])
+        return int(np.isin(self.test.digests, others).sum())
+
     def record(self) -> dict[str, Any]:
         """split.json, from which the same images can be found again whatever else has changed."""
         labels = np.concatenate([part.labels for part in vars(self).values()]).astype("<i4")
         return {
             **{name: part.digests.tolist() for name, part in vars(self).items()},
             "test_ids": self.test.ids.tolist(),
+            "test_labels": self.test.labels.tolist(),
             "labels_sha256": hashlib.sha256(labels).hexdigest(),
         }
 
@@ -53,6 +59,7 @@ def split(
             "under a label of its own."
         )
     if not len(test):
+        terminal.say(f"The data has no test split, so {TEST_FRACTION:.0%} is held out as one.")
         train, test = _hold_out(train, TEST_FRACTION, TEST_SEED)
     if validation == 0:
         train = dataset.select(np.isin(dataset.rows, [*train.rows, *held.rows]))
@@ -72,8 +79,8 @@ def split(
 
 
 def stratified(
-    labels: Int[np.ndarray, "n"], count: int, seed: int, first_of_each: bool = False
-) -> Int[np.ndarray, "count"]:
+    labels: Int[np.ndarray, " n"], count: int, seed: int, first_of_each: bool = False
+) -> Int[np.ndarray, " count"]:
     """A random choice with the classes in proportion.
 
     With `first_of_each` it has every class. Without, it leaves an image of every class behind.
@@ -136,6 +143,9 @@ def _hold_out(dataset: Dataset, fraction: float, seed: int) -> tuple[Dataset, Da
 def _without_unlabelled_test(dataset: Dataset) -> Dataset:
     """A contest's test split has no labels: it is for `imgcls predict`."""
     is_test, unlabelled = dataset.splits == "test", dataset.labels == UNLABELLED
+    if "-1" in dataset.class_names:  # how records say that a label is withheld
+        withheld = dataset.labels == dataset.class_names.index("-1")
+        unlabelled = withheld if np.array_equal(withheld, is_test) else unlabelled
     if is_test.any() and unlabelled[is_test].all() and not unlabelled.all():
         terminal.say(f"Not using the {is_test.sum():,} test images, which have no labels.")
         problems = tuple(problem for problem in dataset.problems if problem.split != "test")

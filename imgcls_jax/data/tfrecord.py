@@ -43,6 +43,8 @@ def read_records(path: Path) -> Iterator[bytes | Damage]:
     """Each record in turn, or Damage in its place. Damage that hides the next record is last."""
     rest = "so the rest of the file cannot be read"
     try:
+        if not path.stat().st_size:
+            yield Damage("is an empty file")
         with _open(path) as file:
             while header := file.read(_HEADER.size):
                 if len(header) < _HEADER.size:

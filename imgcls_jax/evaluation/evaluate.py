@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from imgcls_jax import files
+from imgcls_jax import files, terminal
 from imgcls_jax.data.dataset import Dataset
 from imgcls_jax.data.loading import load_dataset
 from imgcls_jax.data.options import ReadOptions
 from imgcls_jax.data.splitting import recorded_test_set, unseen_test_set
+from imgcls_jax.errors import UserError
 from imgcls_jax.evaluation.metrics import Outcome, compute_logits
 from imgcls_jax.evaluation.score import count_numbers, score, size_mibit
 from imgcls_jax.store.run import SPLIT, Run
@@ -41,14 +42,19 @@ def evaluate(
     trained nor validated on.
     """
     record = files.read_json(run.folder / SPLIT)
-    if data is None:
-        dataset = load_dataset(run.config["source"], run.reading, run.image_shape)
-        test = recorded_test_set(dataset, record)
-    else:
-        reading = reading or ReadOptions()
+    if data is not None:
+        reading = run.reading_with(reading)
         dataset = load_dataset(data, reading, run.image_shape)
         test = unseen_test_set(dataset, record, reading.skip_bad)
-    return evaluate_on(run, test.with_classes(run.class_names))
+        return evaluate_on(run, test.with_classes(run.class_names))
+    try:
+        dataset = load_dataset(run.config["source"], run.reading_with(None), run.image_shape)
+    except UserError as error:
+        raise UserError(f"{error}\nIf the run's data has moved, say where with --data.") from error
+    test = recorded_test_set(dataset, record).with_classes(run.class_names)
+    if relabelled := int((test.labels != record["test_labels"]).sum()):
+        terminal.say(f"{relabelled:,} test images have been relabelled since the run.")
+    return evaluate_on(run, test)
 
 
 def evaluate_on(run: Run, test: Dataset) -> Evaluation:

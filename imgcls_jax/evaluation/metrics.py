@@ -51,11 +51,11 @@ class Outcome:
         return log_softmax(self.logits)
 
     @cached_property
-    def predictions(self) -> Int[np.ndarray, "n"]:
+    def predictions(self) -> Int[np.ndarray, " n"]:
         return self.logits.argmax(-1)
 
     @cached_property
-    def losses(self) -> Float[np.ndarray, "n"]:
+    def losses(self) -> Float[np.ndarray, " n"]:
         """Plain cross-entropy, whatever loss the model was trained with."""
         return -self.log_probabilities[np.arange(len(self.logits)), self.dataset.labels]
 

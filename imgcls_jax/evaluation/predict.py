@@ -32,7 +32,7 @@ def predict(
     """
     if not 1 <= top_k <= len(run.class_names):
         raise UserError(f"--top-k must be from 1 to {len(run.class_names)}, not {top_k}.")
-    reading = reading or ReadOptions()
+    reading = run.reading_with(reading)
     sources = [open_source(path, reading) for path in paths]
     return _predict(run, sources, top_k, reading.skip_bad)
 

@@ -6,6 +6,7 @@ that copies the maps three times where a matrix of whole patches would copy them
 the two is the transpose of the other, so the gradient is made of the same pieces.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,6 +19,8 @@ from jaxtyping import Array, Float
 
 from imgcls_jax.layers.mode import is_tuned, materialise, product_dtype
 from imgcls_jax.layers.products import product, sum_of_outer_products, transposed
+
+LARGEST_WINDOW = 49  # each position is unrolled
 
 Maps = Float[Array, "batch height width channels"]
 Kernel = Float[Array, "rows columns inputs outputs"]
@@ -42,7 +45,7 @@ def _route(
     """Stands in for `lax.conv_general_dilated`, as `nn.Conv` calls it."""
     dilations = {*options["lhs_dilation"], *options["rhs_dilation"]}
     usual = maps.ndim == 4 and maps.dtype == jnp.float32 and options["precision"] is None
-    if is_tuned() and usual and dilations == {1}:
+    if is_tuned() and usual and dilations == {1} and math.prod(kernel.shape[:2]) <= LARGEST_WINDOW:
         (_, height, width, inputs), (rows, columns, _, outputs) = maps.shape, kernel.shape
         if isinstance(padding, str):
             padding = lax.padtype_to_pads((height, width), (rows, columns), strides, padding)

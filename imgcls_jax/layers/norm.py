@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from imgcls_jax.layers.mode import is_tuned, materialise
 
 Rows = Float[Array, "rows channels"]
-Channels = Float[Array, "channels"]
+Channels = Float[Array, " channels"]
 
 
 class BatchNorm(nn.BatchNorm):

@@ -1,5 +1,6 @@
 """A model's layers with their output shapes and counts, found without computing anything."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -10,10 +11,15 @@ import jax.numpy as jnp
 from imgcls_jax.errors import UserError
 from imgcls_jax.evaluation.score import count_numbers
 from imgcls_jax.reports.tables import table
+from imgcls_jax.training.state import lasting
 
 
 def model_summary(model: nn.Module, image_shape: tuple[int, ...], num_classes: int) -> str:
     """Also checks that the model fits the data, since this is the first time they meet."""
+    try:
+        inspect.signature(model.__call__).bind("images", train=False)
+    except TypeError:
+        raise UserError(f"{type(model).__name__}.__call__ must take (images, *, train).") from None
     shapes: dict[str, tuple[int, ...]] = {}
 
     def note_shape(method: Callable[..., Any], args: tuple, kwargs: dict, context: Any) -> Any:
@@ -39,6 +45,7 @@ def model_summary(model: nn.Module, image_shape: tuple[int, ...], num_classes: i
         logits, variables = jax.eval_shape(initialise)
     except ZeroDivisionError:  # from reshaping or initialising an empty array
         raise too_small from None
+    variables = lasting(variables)
     if getattr(logits, "shape", None) != (1, num_classes):
         raise UserError(f"The model must return logits of shape (images, {num_classes}).")
     rows = [

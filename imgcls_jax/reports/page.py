@@ -38,6 +38,7 @@ def write_report(
     template = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
     page = jinja2.Template(template, autoescape=True).render(
         config=run.config,
+        overlap=tables.overlap_note(run.config),
         headline=tables.headline_rows(summary),
         classes=tables.class_rows(summary),
         confused=[("True class", "Taken for", "Images"), *confused],

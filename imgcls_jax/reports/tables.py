@@ -50,7 +50,13 @@ def run_header(folder: Path, config: dict[str, Any]) -> str:
         f"Run:    {folder}\n"
         f"Device: {config['device']}, {config['precision']}, jax {config['versions']['jax']}\n"
         f"Data:   {config['source']}: {counts}; {shape}, {len(config['class_names'])} classes"
+        f"{overlap_note(config)}"
     )
+
+
+def overlap_note(config: dict[str, Any]) -> str:
+    count = config["test_images_with_copies"]
+    return f"\n{count:,} test images have exact copies among the training data." if count else ""
 
 
 def epoch_line(row: dict[str, float], epochs: int, is_best: bool) -> str:

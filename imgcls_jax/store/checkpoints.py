@@ -1,13 +1,13 @@
 """orbax checkpoints, in folders named by step. The best and the latest are kept.
 
 Each has "weights" (the model as it is scored), "training" (what a resume needs), and in its
-metadata the rows of metrics.csv so far. All three land together or not at all.
+metadata the Progress so far. All three land together or not at all.
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -16,6 +16,12 @@ from orbax.checkpoint import v1 as ocp
 from imgcls_jax.errors import UserError
 
 Row = dict[str, float]
+
+
+class Progress(NamedTuple):
+    history: list[Row]  # a row an epoch
+    best: Row
+    probe: list[list[float]]  # logits of a few images, by which a resume knows that it is one model
 
 
 def open_writer(folder: Path) -> ocp.training.Checkpointer:
@@ -28,29 +34,26 @@ def open_writer(folder: Path) -> ocp.training.Checkpointer:
     )
 
 
-def save(
-    writer: ocp.training.Checkpointer, weights: Any, state: Any, history: list[Row], best: Row
-) -> None:
+def save(writer: ocp.training.Checkpointer, weights: Any, state: Any, progress: Progress) -> None:
     """Start writing in the background, from host copies that belong to no device."""
     step = int(state.step)
-    arrays = {"weights": weights, "training": _by_path(state)}
     writer.save_checkpointables_async(
         step,
-        jax.tree.map(np.array, arrays),
+        jax.tree.map(_to_host, {"weights": weights, "training": _by_path(state)}),
         force=True,  # or orbax skips this save if the last is still being written
-        metrics={"step_if_best": step if best is history[-1] else 0},
-        custom_metadata={"history": history, "best": best},
+        metrics={"step_if_best": step if progress.best["step"] == step else 0},
+        custom_metadata=progress._asdict(),
     )
 
 
-def read_progress(folder: Path) -> tuple[list[Row], Row | None]:
-    """The rows up to the latest checkpoint, and the row of the best."""
+def read_progress(folder: Path) -> Progress | None:
+    """As of the latest checkpoint, if there is one."""
     steps = [int(path.name) for path in folder.glob("*") if path.name.isdecimal()]
     if not steps:
-        return [], None
+        return None
     with _reading(folder, max(steps)) as path:
         notes: Any = ocp.checkpointables_metadata(path).custom_metadata
-        return notes["history"], notes["best"]
+        return Progress(**notes)
 
 
 def load_weights(folder: Path, step: int) -> dict[str, Any]:
@@ -62,10 +65,23 @@ def load_state(folder: Path, step: int, like: Any) -> Any:
     with _reading(folder, step) as path:
         saved = ocp.load(path, checkpointable_name="training")
     wanted = _by_path(like)
-    if jax.tree.map(np.shape, saved) != jax.tree.map(np.shape, wanted):
-        raise UserError("The model or optimizer has other arrays than the saved run's. Start anew.")
-    leaves = [saved[path] for path in wanted]
+    if jax.tree.map(np.shape, saved) != jax.tree.map(lambda x: _to_host(x).shape, wanted):
+        raise UserError("Cannot resume: the model or optimizer now has other arrays. Put it back.")
+    leaves = [
+        jax.random.wrap_key_data(saved[path], impl=jax.random.key_impl(x))
+        if _is_key(x)
+        else saved[path]
+        for path, x in wanted.items()
+    ]
     return jax.device_put(jax.tree.unflatten(jax.tree.structure(like), leaves))
+
+
+def _to_host(array: jax.Array) -> np.ndarray:
+    return np.array(jax.random.key_data(array) if _is_key(array) else array)
+
+
+def _is_key(array: jax.Array) -> bool:
+    return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
 
 
 def _by_path(tree: Any) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import fcntl
-import json
 import platform
 import re
 import shutil
@@ -38,6 +37,7 @@ def make_config(experiment: Experiment, name: str, source: str, splits: Splits) 
             "pixel_range": list(experiment.pixel_range),
         },
         "images": {part: len(dataset) for part, dataset in vars(splits).items()},
+        "test_images_with_copies": splits.overlap(),
         "device": device.describe_device(),
         "precision": device.resolve_precision(experiment.precision),
         "versions": {"python": platform.python_version()} | {x: version(x) for x in LIBRARIES},
@@ -68,7 +68,8 @@ def create(out: Path | None, config: dict[str, Any], splits: Splits, script: Pat
     return folder
 
 
-def check_unchanged(folder: Path, config: dict[str, Any], splits: Splits) -> None:
+def take_up(folder: Path, config: dict[str, Any], splits: Splits) -> None:
+    """Refuse a run that is not this one. If its data has only moved, note where it is now."""
     saved = read_config(folder)
     for name, now in config["settings"].items():
         then = saved["settings"].get(name, now)
@@ -79,6 +80,8 @@ def check_unchanged(folder: Path, config: dict[str, Any], splits: Splits) -> Non
         raise UserError(
             f"Cannot resume: the images or labels differ from {saved['source']}'s then."
         )
+    if saved["source"] != config["source"]:
+        files.write_json(folder / CONFIG, saved | {"source": config["source"]})
 
 
 @contextmanager
@@ -110,7 +113,7 @@ def new_folder(name: str) -> Path:
 def _describe(value: Any) -> Any:
     """A setting as JSON that is the same in every process."""
     if value is None or isinstance(value, str | bool | int | float):
-        return json.loads(json.dumps(value))
+        return value
     if isinstance(value, tuple | list):
         return [_describe(item) for item in value]
     if isinstance(value, Mapping):

@@ -2,8 +2,11 @@
 
 import dataclasses
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
+from unittest.mock import patch
 
+import flax.errors
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -14,6 +17,7 @@ from jaxtyping import Array, Float, UInt8
 
 from imgcls_jax import layers
 from imgcls_jax.batch import rescale
+from imgcls_jax.errors import UserError
 
 STABLEHLO_VERSION = "1.13.0"  # the oldest supported jax reads this one
 PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
@@ -39,11 +43,24 @@ def export_graph(
     images = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("n"), *image_shape), jnp.uint8)
     # "highest" keeps a GPU from rounding to TensorFloat-32, and so agreeing less with a CPU.
     with layers.plain(), jax.default_matmul_precision("highest"), jax.disable_jit(False):
-        exported = jax.export.export(forward, platforms=PLATFORMS)(weights, images)
+        try:
+            with _without_debugging():
+                exported = jax.export.export(forward, platforms=PLATFORMS)(weights, images)
+        except flax.errors.InvalidRngError as error:
+            raise UserError(
+                "The model draws random numbers when train is False. "
+                "Give Dropout deterministic=not train."
+            ) from error
     with make_ir_context():  # debug information would name the author's files and folders
         text = ir.Module.parse(exported.mlir_module()).operation.get_asm(enable_debug_info=False)
-    pinned = stablehlo.serialize_portable_artifact_str(text, STABLEHLO_VERSION)
+    pinned = stablehlo.serialize_portable_artifact_str(str(text), STABLEHLO_VERSION)
     return bytes(dataclasses.replace(exported, mlir_module_serialized=pinned).serialize())
+
+
+def _without_debugging() -> AbstractContextManager[Any]:
+    """A graph cannot call back into Python, and a debugging line should not prevent a run."""
+    silent = dict.fromkeys(("print", "callback", "breakpoint"), lambda *args, **options: None)
+    return patch.multiple(jax.debug, **silent)  # type: ignore[call-overload]
 
 
 def load_graph(serialized: bytes) -> Forward:

@@ -1,6 +1,6 @@
 """A run as it is read from its folder. Opening one executes no Python from it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -43,13 +43,17 @@ class Run:
         return height, width, channels
 
     @property
-    def reading(self) -> ReadOptions:
-        return ReadOptions(**self.config["settings"]["reading"])
-
-    @property
     def result(self) -> dict[str, Any]:
         """result.json, which a run has once it has finished."""
         return files.read_json(self.folder / RESULT)
+
+    def reading_with(self, reading: ReadOptions | None) -> ReadOptions:
+        """The run's own keys, unless `reading` names any. Skipping must be asked for again."""
+        reading, own = reading or ReadOptions(), self.config["settings"]["reading"]
+        if replace(reading, skip_bad=False) != ReadOptions():
+            return reading
+        shape = own["raw_shape"] and tuple(own["raw_shape"])
+        return ReadOptions(own["image_key"], own["label_key"], shape, reading.skip_bad)
 
     def logits(self, images: UInt8[np.ndarray, "n h w c"]) -> Float[np.ndarray, "n classes"]:
         """Classify unscaled pixels of the run's `image_shape`."""
@@ -80,11 +84,11 @@ class Run:
 def open_run(folder: str | Path) -> Run:
     folder = Path(folder).expanduser()
     config = read_config(folder)
-    history, best = checkpoints.read_progress(folder / CHECKPOINTS)
-    if best is None:
+    progress = checkpoints.read_progress(folder / CHECKPOINTS)
+    if progress is None:
         raise UserError(f"{folder} has no checkpoint: it stopped within its first epoch.")
-    variables = checkpoints.load_weights(folder / CHECKPOINTS, int(best["step"]))
-    return Run(folder, config, history, best, variables)
+    variables = checkpoints.load_weights(folder / CHECKPOINTS, int(progress.best["step"]))
+    return Run(folder, config, progress.history, progress.best, variables)
 
 
 def read_config(folder: Path) -> dict[str, Any]:

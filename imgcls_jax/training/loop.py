@@ -22,7 +22,7 @@ from imgcls_jax.training.step import TrainStep, make_train_step
 SECONDS_A_CALL = 0.5  # long enough to hide dispatch, short enough for the progress bar and Ctrl-C
 STEPS_A_NORM = 10  # the gradient norm is an average over a sample of steps
 
-Resident = tuple[UInt8[Array, "n h w c"], Int[Array, "n"]]
+Resident = tuple[UInt8[Array, "n h w c"], Int[Array, " n"]]
 Order = Int[Array, "steps batch"]
 
 
@@ -57,7 +57,7 @@ class Trainer:
 def make_trainer(
     experiment: Experiment,
     images: UInt8[np.ndarray, "n h w c"],
-    labels: Int[np.ndarray, "n"],
+    labels: Int[np.ndarray, " n"],
     num_classes: int,
 ) -> Trainer:
     batch_size = min(experiment.batch_size, len(images))
@@ -93,7 +93,7 @@ class Loop:
         batch_at = partial(_batch_at, num_classes=trainer.num_classes)
         batch = jax.eval_shape(batch_at, state.step, trainer.data, trainer.order(0))
         with jax.disable_jit(False):
-            traced = step.trace(state, batch)  # type: ignore[attr-defined]
+            traced = step.trace(state, batch, np.True_)  # type: ignore[attr-defined]
         self._no_totals = dict.fromkeys(traced.out_info[1], np.float32(0)), np.int32(0)
         self._on_device = device.can_loop_on_device(traced.jaxpr)
         self._steps_a_call = 1

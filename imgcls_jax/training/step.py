@@ -64,7 +64,9 @@ def make_train_step(
         gradients, (sums, buffers) = jax.grad(objective, has_aux=True)(
             state.params, state.buffers, batch, model_key
         )
-        updates, optimizer_state = optimizer.update(gradients, state.optimizer_state, state.params)
+        updates, optimizer_state = optax.with_extra_args_support(optimizer).update(
+            gradients, state.optimizer_state, state.params, value=sums["loss"] / len(batch.images)
+        )
         params = optax.apply_updates(state.params, updates)
         sums["images"] = batch.weights.sum()
         sums["gradient_norm"] = jax.lax.cond(with_norm, _norm, lambda _: jnp.float32(0), gradients)

@@ -50,9 +50,27 @@ def test_splits_are_matched_by_class_name(tmp_path):
     assert len(splits.train) == 9
 
 
-def test_a_class_may_be_called_train(tmp_path):
-    write_photos(tmp_path, each=2, colours={"bus": (99, 99, 99), "train": (50, 50, 50)})
-    assert load_dataset(tmp_path).class_names == ("bus", "train")
+@pytest.mark.parametrize(
+    ("folders", "classes", "splits"),
+    [
+        ("bus license train", "bus license train", "train"),
+        ("training_set/a training_set/b test_set/a", "a b", "test train"),
+        ("seg_train/seg_train/a seg_test/seg_test/b", "a b", "test train"),
+        ("train/train train/bus dev/bus", "bus train", "train validation"),
+        ("car/day train/day", "", "train"),  # ambiguous, so unlabelled
+    ],
+)
+def test_classes_are_told_from_splits(tmp_path, folders, classes, splits):
+    write_photos(tmp_path, each=1, colours=dict.fromkeys(folders.split(), (99, 99, 99)))
+    dataset = load_dataset(tmp_path)
+    assert (" ".join(dataset.class_names), set(dataset.splits)) == (classes, set(splits.split()))
+    assert len(dataset) == len(folders.split())
+
+
+def test_copies_across_the_users_own_splits_are_counted(tmp_path):
+    write_photos(tmp_path / "train", each=5)
+    write(tmp_path / "test/red/copy.png", (tmp_path / "train/red/0_0.png").read_bytes())
+    assert split(load_dataset(tmp_path)).overlap() == 1
 
 
 def test_an_unlabelled_test_folder_is_set_aside_aloud(tmp_path, capsys):

@@ -42,6 +42,11 @@ def test_as_a_spreadsheet_saves_it(load, text, encoding):
     assert not dataset.problems
 
 
+def test_failed_formulas_and_labels_that_look_like_headings(load):
+    dataset = load("img/a.png,file\nimg/b b.png,#N/A\n")
+    assert (dataset.class_names, dataset.labels.tolist()) == (("file",), [0, -1])
+
+
 def test_named_columns_splits_and_numbers(load):
     text = "photo,kind,split\nimg/a.png,10.0,Test\nimg/b b.png,9,val\n"
     dataset = load(text, image_key="photo", label_key="kind")

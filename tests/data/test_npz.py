@@ -26,6 +26,13 @@ def load(tmp_path):
         {"images": X, "labels": Y},
         {"x_train": X[:3], "y_train": Y[:3, None], "x_test": X[3:], "y_test": Y[3:, None]},
         {"X": (X / 255).astype(np.float16), "y": np.eye(3)[Y]},
+        {
+            "train_p": X[:3],
+            "y": Y[:3],
+            "dev_p": X[3:],
+            "y_dev": Y[3:],
+            "reading": ReadOptions("train_p"),
+        },
         {"train_images": X.astype(float), "train_labels": Y.astype(float)},
         {"x": X.transpose(0, 3, 1, 2).astype(int), "y": Y.astype("S")},
         {
@@ -61,6 +68,10 @@ def test_the_usual_forms(load, arrays):
 def test_bad_arrays_get_their_cause(load, arrays, message):
     with pytest.raises(UserError, match=message):
         load(**arrays)
+
+
+def test_black_and_white_integers(load):
+    np.testing.assert_array_equal(load(x=X // 128, y=Y).images(), X // 128 * 255)
 
 
 def test_the_size_limit(load, monkeypatch):

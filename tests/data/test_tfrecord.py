@@ -147,11 +147,13 @@ def test_damage_is_named_by_file_and_record(tmp_path):
     good = frame(example({"image": PNG, "label": 0}))
     write(tmp_path / "a.tfrecord", good + good[:-1] + b"?" + good)
     write(tmp_path / "b.tfrecord", good + good[:-9])
+    write(tmp_path / "c.tfrecord", b"")
     dataset = load_dataset(tmp_path)
     assert len(dataset) == 3
     assert [problem[:2] for problem in dataset.problems] == [
         ("a.tfrecord#1", "has a bad CRC"),
         ("b.tfrecord#1", "is cut off"),
+        ("c.tfrecord#0", "is an empty file"),
     ]
 
 
@@ -165,6 +167,14 @@ def test_packing_keeps_pixels_labels_and_splits(tmp_path, compress):
     np.testing.assert_array_equal(before.images(), after.images())
     for column in ("class_names", "labels", "ids", "splits", "digests"):
         np.testing.assert_array_equal(getattr(before, column), getattr(after, column))
+
+
+def test_a_test_file_of_withheld_labels_is_set_aside(tmp_path):
+    images = [{"image": encode(noise(4, 4, seed=n)), "label": n % 2} for n in range(20)]
+    write_examples(tmp_path / "trainset.tfrecord", *images)
+    write_examples(tmp_path / "testset.tfrecord", {"image": PNG, "label": -1})
+    test = split(load_dataset(tmp_path)).test
+    assert (len(test), test.class_names) == (4, ("0", "1"))
 
 
 def test_the_landmark_schema(tmp_path):

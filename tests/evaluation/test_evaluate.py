@@ -51,6 +51,8 @@ def test_other_data_never_includes_what_the_run_learned_from(finished, photos, t
         == evaluate(finished, tmp_path / "packed").summary()
         == own
     )
+    pack(moved, tmp_path / "as JPEG", schema="landmark")
+    assert len(evaluate(finished, tmp_path / "as JPEG").dataset) == own["test_images"]
     write_photos(moved, each=2, seed=5)
     assert len(evaluate(finished, moved).dataset) == own["test_images"] + 6
 
