@@ -15,7 +15,7 @@ import optax
 import pytest
 from helpers import COLOURS, python, tiny_experiment, write, write_photos
 
-from imgcls_jax import ReadOptions, UserError, evaluate, models, open_run, run
+from imgcls_jax import ReadOptions, UserError, evaluate, layers, models, open_run, run
 from imgcls_jax.comparison import run_comparison
 from imgcls_jax.data.loading import load_dataset
 from imgcls_jax.errors import Interrupted
@@ -131,7 +131,8 @@ class Talkative(nn.Module):
 
     @nn.compact
     def __call__(self, images, *, train):
-        x = nn.Dropout(0.1, deterministic=not (train or self.always_drops))(images.mean((1, 2)))
+        x = layers.Conv(3, (3, 3), feature_group_count=3, use_bias=False)(images).mean((1, 2))
+        x = nn.Dropout(0.1, deterministic=not (train or self.always_drops))(x)
         self.sow("losses", "size", x.sum())
         jax.debug.print("{}", x.mean())
         return nn.Dense(self.num_classes)(x)
@@ -142,7 +143,7 @@ def test_less_usual_models_and_optimizers(photos, tmp_path):
         return optax.chain(optax.noisy_sgd(schedule, key=0), optax.contrib.reduce_on_plateau())
 
     experiment = tiny_experiment(photos, model=Talkative, optimizer=optimizer, epochs=1)
-    assert run(experiment, tmp_path).result["parameters"] == 12
+    assert run(experiment, tmp_path).result["parameters"] == 27 + 12
     assert len(run(experiment, tmp_path, resume=True).history) == 1
 
 

@@ -26,7 +26,7 @@ def cutmix(key: PRNGKeyArray, batch: Batch, *, alpha: float = 1) -> Batch:
     return _blend(batch, _boxes(place_key, batch, jnp.sqrt(area)).astype(jnp.float32))
 
 
-def _blend(batch: Batch, share: Float[Array, "n #h #w 1"]) -> Batch:
+def _blend(batch: Batch, share: Float[Array, "n h w 1"]) -> Batch:
     def mix(values: Array, share: Array) -> Array:
         # Batches are shuffled, so the neighbour is a random partner.
         return (1 - share) * values + share * jnp.roll(values, 1, axis=0)

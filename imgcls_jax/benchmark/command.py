@@ -87,7 +87,7 @@ def _as_text(result: dict[str, Any]) -> str:
             (
                 row["contender"],
                 f"{row['step_ms']:.4g}",
-                f"{min(row['step_ms_by_round']):.3g}-{max(row['step_ms_by_round']):.4g}",
+                f"{min(row['step_ms_by_round']):.4g}-{max(row['step_ms_by_round']):.4g}",
                 f"{row['step_ms'] / rows[0]['step_ms']:.2f}x",
                 f"{row['images_per_second']:,.0f}",
                 f"{row['gflops']:,.0f}",

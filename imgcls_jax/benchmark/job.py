@@ -16,8 +16,6 @@ from imgcls_jax.errors import UserError
 from imgcls_jax.experiment import Experiment
 from imgcls_jax.training import create_state, make_train_step
 
-FLOPS_A_PASS = {"cpu": 4e11}  # about a second; on an accelerator a pass is the whole training set
-
 
 def load_experiment(script: str, changes: dict[str, Any]) -> Experiment:
     if not Path(script).is_file():
@@ -36,9 +34,11 @@ def write_job(folder: Path, script: Path, changes: dict[str, Any], trace: Path) 
     experiment = load_experiment(str(script), changes)
     train = load_splits(experiment).train
     classes, batch_size = len(train.class_names), min(experiment.batch_size, len(train))
-    flops = _step_flops(experiment, (batch_size, *train.image_shape), classes)
-    wanted = FLOPS_A_PASS.get(jax.default_backend(), np.inf) / flops
-    steps = int(min(max(wanted, 4), len(train) // batch_size))
+    cost = _step_cost(experiment, (batch_size, *train.image_shape), classes)
+    steps = len(train) // batch_size
+    if jax.default_backend() == "cpu":  # about a second's worth; an accelerator gets them all
+        seconds = cost["flops"] / 4e11 + cost["bytes accessed"] / 5e10
+        steps = min(steps, max(2, round(1 / seconds)))
     chosen = np.random.default_rng(0).permutation(len(train))[: steps * batch_size]
     np.save(folder / "images.npy", train.images(chosen))
     np.save(folder / "labels.npy", train.labels[chosen])
@@ -48,7 +48,7 @@ def write_job(folder: Path, script: Path, changes: dict[str, Any], trace: Path) 
         "classes": classes,
         "batch_size": batch_size,
         "steps": steps,
-        "flops": flops,
+        "flops": cost["flops"],
         "learning_rate": experiment.learning_rate,
         "pixel_range": experiment.pixel_range,
         "network": describe_for_peers(experiment, classes),
@@ -58,7 +58,7 @@ def write_job(folder: Path, script: Path, changes: dict[str, Any], trace: Path) 
     return job
 
 
-def _step_flops(experiment: Experiment, shape: tuple[int, ...], classes: int) -> float:
+def _step_cost(experiment: Experiment, shape: tuple[int, ...], classes: int) -> dict[str, float]:
     """XLA's count for the plain linen step, so that no contender gets credit for extra work."""
     model = experiment.model(num_classes=classes)
     optimizer = experiment.optimizer(experiment.schedule(experiment.learning_rate, 1000))
@@ -66,4 +66,4 @@ def _step_flops(experiment: Experiment, shape: tuple[int, ...], classes: int) ->
         state = jax.eval_shape(lambda: create_state(model, optimizer, shape[1:]))
         batch = make_batch(np.zeros(shape, np.uint8), np.zeros(shape[0], np.int32), classes)
         step: Any = make_train_step(model, optimizer, precision="float32")
-        return float(step.lower(state, batch).cost_analysis()["flops"])
+        return step.lower(state, batch).cost_analysis()

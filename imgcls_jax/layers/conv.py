@@ -17,7 +17,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from imgcls_jax.layers.mode import is_tuned, materialise, product_dtype
+from imgcls_jax.layers.mode import is_portable, is_tuned, materialise, product_dtype
 from imgcls_jax.layers.products import product, sum_of_outer_products, transposed
 
 LARGEST_WINDOW = 49  # each position is unrolled
@@ -45,14 +45,15 @@ def _route(
     """Stands in for `lax.conv_general_dilated`, as `nn.Conv` calls it."""
     dilations = {*options["lhs_dilation"], *options["rhs_dilation"]}
     usual = maps.ndim == 4 and maps.dtype == jnp.float32 and options["precision"] is None
-    if is_tuned() and usual and dilations == {1} and math.prod(kernel.shape[:2]) <= LARGEST_WINDOW:
+    usual = usual and dilations == {1} and math.prod(kernel.shape[:2]) <= LARGEST_WINDOW
+    if usual and (is_tuned() or is_portable()):
         (_, height, width, inputs), (rows, columns, _, outputs) = maps.shape, kernel.shape
         if isinstance(padding, str):
             padding = lax.padtype_to_pads((height, width), (rows, columns), strides, padding)
         row_pads, column_pads = map(_fit, (height, width), (rows, columns), padding, strides)
         window = Window(rows, columns, row_pads, column_pads, tuple(strides))
         has_output = height + sum(row_pads) >= rows and width + sum(column_pads) >= columns
-        if has_output and options["feature_group_count"] == 1:
+        if has_output and options["feature_group_count"] == 1 and is_tuned():
             return _dense_conv(maps, kernel, window)
         if has_output and options["feature_group_count"] == inputs == outputs:
             return _depthwise_conv(maps, kernel, window)

@@ -7,13 +7,18 @@ import jax
 import jax.numpy as jnp
 
 # Unlike a global, a user context is part of jit's cache key, so a change traces afresh.
-_plain = jax.make_user_context(default_value=False)
+_routes = jax.make_user_context(default_value="tuned")
 _bfloat16_products = jax.make_user_context(default_value=False)
 
 
 def plain() -> AbstractContextManager[Any]:
     """Make every tuned layer linen's own, as forward-mode derivatives need."""
-    return _plain(True)
+    return _routes("plain")
+
+
+def portable() -> AbstractContextManager[Any]:
+    """Take only the routes that suit inference on every device, as a stored graph needs."""
+    return _routes("portable")
 
 
 def bfloat16_products(enabled: bool = True) -> AbstractContextManager[Any]:
@@ -22,7 +27,11 @@ def bfloat16_products(enabled: bool = True) -> AbstractContextManager[Any]:
 
 
 def is_tuned() -> bool:
-    return not _plain.value and jax.default_backend() == "cpu"
+    return _routes.value == "tuned" and jax.default_backend() == "cpu"
+
+
+def is_portable() -> bool:
+    return _routes.value == "portable"
 
 
 def product_dtype() -> Any:

@@ -15,9 +15,9 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 from jaxtyping import Array, Float, UInt8
 
-from imgcls_jax import layers
 from imgcls_jax.batch import rescale
 from imgcls_jax.errors import UserError
+from imgcls_jax.layers import mode
 
 STABLEHLO_VERSION = "1.13.0"  # the oldest supported jax reads this one
 PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
@@ -42,7 +42,7 @@ def export_graph(
     weights = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), variables)
     images = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("n"), *image_shape), jnp.uint8)
     # "highest" keeps a GPU from rounding to TensorFloat-32, and so agreeing less with a CPU.
-    with layers.plain(), jax.default_matmul_precision("highest"), jax.disable_jit(False):
+    with mode.portable(), jax.default_matmul_precision("highest"), jax.disable_jit(False):
         try:
             with _without_debugging():
                 exported = jax.export.export(forward, platforms=PLATFORMS)(weights, images)
