@@ -180,7 +180,10 @@ def _chunks(items: Iterable[Example | Problem]) -> Iterator[list[Example | Probl
     for item in items:
         chunk.append(item)
         content = item.image if isinstance(item, Example) else b""
-        weight += 2**14 if isinstance(content, Path) else 2**10 + memoryview(content).nbytes
+        if isinstance(content, Path):
+            weight += 2**14
+        else:
+            weight += 2**10 + (len(content) if isinstance(content, bytes) else content.size)
         if weight >= 2**18:
             yield chunk
             chunk, weight = [], 0

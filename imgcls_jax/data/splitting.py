@@ -34,7 +34,7 @@ class Splits:
             **{name: part.digests.tolist() for name, part in vars(self).items()},
             "test_ids": self.test.ids.tolist(),
             "test_labels": self.test.labels.tolist(),
-            "labels_sha256": hashlib.sha256(labels).hexdigest(),
+            "labels_sha256": hashlib.sha256(labels.tobytes()).hexdigest(),
         }
 
 

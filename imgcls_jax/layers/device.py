@@ -77,7 +77,7 @@ def prepare_process() -> None:
     """Settings that last for the process. They work best if JAX has not yet computed anything."""
     if platform.libc_ver()[0] == "glibc":
         _keep_freed_memory()
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(files.data_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 

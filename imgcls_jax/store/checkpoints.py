@@ -35,7 +35,7 @@ def open_writer(folder: Path) -> ocp.training.Checkpointer:
 
 
 def save(writer: ocp.training.Checkpointer, weights: Any, state: Any, progress: Progress) -> None:
-    """Start writing in the background, from host copies that belong to no device."""
+    """Start writing in the background, from host arrays that belong to no device."""
     step = int(state.step)
     writer.save_checkpointables_async(
         step,
@@ -77,7 +77,7 @@ def load_state(folder: Path, step: int, like: Any) -> Any:
 
 
 def _to_host(array: jax.Array) -> np.ndarray:
-    return np.array(jax.random.key_data(array) if _is_key(array) else array)
+    return np.asarray(jax.random.key_data(array) if _is_key(array) else array)
 
 
 def _is_key(array: jax.Array) -> bool:

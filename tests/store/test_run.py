@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +13,14 @@ from imgcls_jax import UserError, evaluate, open_run
 @pytest.fixture
 def copy(finished, tmp_path):
     return shutil.copytree(finished.folder, tmp_path / "run")
+
+
+def test_a_stored_run_of_format_1_scores_as_it_did():
+    stored = open_run(Path(__file__).with_name("format_1"))
+    evaluation = evaluate(stored)
+    assert evaluation.loss == pytest.approx(stored.result["test_loss"], abs=1e-4)
+    assert evaluation.accuracy == stored.result["test_accuracy"]
+    assert len(stored.history) == 6
 
 
 def test_opening_writes_nothing(copy):
