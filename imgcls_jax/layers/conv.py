@@ -21,6 +21,7 @@ from imgcls_jax.layers.mode import is_portable, is_tuned, materialise, product_d
 from imgcls_jax.layers.products import product, sum_of_outer_products, transposed
 
 LARGEST_WINDOW = 49  # each position is unrolled
+NUMBERS_A_SLICE = 2**22
 
 Maps = Float[Array, "batch height width channels"]
 Kernel = Float[Array, "rows columns inputs outputs"]
@@ -92,17 +93,44 @@ def _convolve(maps: Maps, matrix: Matrix, before: Window, after: Window, dtype: 
 def _forward(
     maps: Maps, matrix: Matrix, before: Window, after: Window, dtype: Any
 ) -> tuple[Maps, tuple[Maps, Matrix]]:
-    spread, matrix = _spread(maps.astype(dtype), before), matrix.astype(dtype)
-    return _collect(product(spread, matrix), after), (spread, matrix)
+    maps, matrix = maps.astype(dtype), matrix.astype(dtype)
+
+    def convolve(maps: Maps) -> Maps:
+        return _collect(product(_spread(maps, before), matrix), after)
+
+    return _by_slices(convolve, _slices(maps, matrix), maps), (maps, matrix)
 
 
 def _backward(
     before: Window, after: Window, dtype: Any, saved: tuple[Maps, Matrix], gradient: Maps
 ) -> tuple[Maps, Matrix]:
-    spread, matrix = saved
-    gradient = _spread(gradient.astype(dtype), after)
-    dmaps = _collect(product(gradient, transposed(matrix)), before)
-    return dmaps, sum_of_outer_products(spread, gradient)
+    maps, matrix = saved
+    reverse = transposed(matrix)
+
+    def differentiate(maps: Maps, gradient: Maps) -> tuple[Maps, Float[Array, "1 inputs outputs"]]:
+        gradient = _spread(gradient.astype(dtype), after)
+        dmatrix = sum_of_outer_products(_spread(maps, before), gradient)
+        return _collect(product(gradient, reverse), before), dmatrix[None]
+
+    dmaps, dmatrices = _by_slices(differentiate, _slices(maps, matrix), maps, gradient)
+    return dmaps, dmatrices.sum(0)
+
+
+def _slices(maps: Maps, matrix: Matrix) -> int:
+    """Into how many equal slices to cut a batch, so that its copies stay near the cache's size."""
+    batch, numbers = len(maps), math.prod(maps.shape[:3]) * sum(matrix.shape)
+    if numbers <= 4 * NUMBERS_A_SLICE:  # too few slices to repay the cutting
+        return 1
+    divisors = (count for count in range(1, batch) if batch % count == 0)
+    return next((count for count in divisors if numbers <= count * NUMBERS_A_SLICE), batch)
+
+
+def _by_slices(function: Callable[..., Any], slices: int, *batches: Maps) -> Any:
+    if slices == 1:
+        return function(*batches)
+    stacks = [batch.reshape(slices, -1, *batch.shape[1:]) for batch in batches]
+    results = lax.map(lambda parts: function(*parts), stacks)
+    return jax.tree.map(lambda stack: lax.collapse(stack, 0, 2), results)
 
 
 _convolve.defvjp(_forward, _backward)

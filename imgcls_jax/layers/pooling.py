@@ -43,7 +43,7 @@ def _pool(maps: Maps, rows: int, columns: int) -> Maps:
 
 
 def _pool_forward(maps: Maps, rows: int, columns: int) -> tuple[Maps, Int8[Array, "..."]]:
-    largest, *others = _positions(materialise(maps), rows, columns)
+    largest, *others = _positions(maps, rows, columns)
     winner = jnp.zeros(largest.shape, jnp.int8)
     for position, values in enumerate(others, start=1):
         winner = jnp.where(values > largest, jnp.int8(position), winner)  # a tie goes to the first

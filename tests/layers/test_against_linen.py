@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from imgcls_jax import layers
-from imgcls_jax.layers import device, mode
+from imgcls_jax.layers import conv, device, mode
 
 pytestmark = pytest.mark.usefixtures("each_device")
 
@@ -73,6 +73,13 @@ def test_conv(shape, options):
         value_and_gradients(ours.apply, variables, x),
         value_and_gradients(theirs.apply, variables, x),
     )
+
+
+@pytest.mark.parametrize("batch", [5, 12])
+@pytest.mark.parametrize("inputs", [1, 6])
+def test_conv_in_slices(batch, inputs, monkeypatch):
+    monkeypatch.setattr(conv, "NUMBERS_A_SLICE", 200 * inputs)
+    test_conv((batch, 3, 4, inputs), {"features": 9, "kernel_size": (3, 3)})
 
 
 @pytest.mark.parametrize("inputs", [2, 16])
