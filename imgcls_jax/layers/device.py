@@ -6,6 +6,7 @@ import os
 import platform
 import re
 import shutil
+import zlib
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
@@ -78,7 +79,10 @@ def prepare_process() -> None:
     if platform.libc_ver()[0] == "glibc":
         _keep_freed_memory()
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        jax.config.update("jax_compilation_cache_dir", str(files.data_folder() / "compiled"))
+        # A cluster's machines share a home folder, but not always their instruction sets.
+        features = re.findall(r"^(?:flags|Features).*", _cpu_info(), re.M)[:1]
+        folder = files.data_folder() / "compiled" / f"{zlib.crc32(str(features).encode()):08x}"
+        jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 
 
