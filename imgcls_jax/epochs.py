@@ -1,6 +1,5 @@
 """What happens around each epoch: validation, the checkpoint, and telling the user."""
 
-import math
 import time
 from collections.abc import Callable
 from datetime import timedelta
@@ -67,7 +66,7 @@ def train_and_save(
             row |= {f"train_{name}": means[name] for name in experiment.metrics}
             if len(validation):
                 logits = compute_logits(partial(forward, weights), validation)
-                row |= _validate(experiment, Outcome(validation, logits), step)
+                row |= _validate(experiment, Outcome(validation, logits))
             row["learning_rate"] = float(np.asarray(trainer.schedule(step - 1)))
             row["gradient_norm"] = means["gradient_norm"]
             row["seconds"] = time.perf_counter() - started
@@ -76,6 +75,11 @@ def train_and_save(
             if best is None or _improves(row, best, experiment.keep_best):
                 best = row
             probe = _probe(partial(forward, weights), splits)
+            if not np.isfinite([row.get("validation_loss", 0), *np.ravel(probe)]).all():
+                raise UserError(
+                    f"The model's outputs are not finite after step {step}. "
+                    "Try a lower --learning-rate."
+                )
             checkpoints.save(writer, weights, state, Progress(history, best, probe))
             files.write_text(out / "metrics.csv", tables.metrics_csv(history))
             say(tables.epoch_line(row, experiment.epochs, is_best=best is row))
@@ -94,17 +98,13 @@ def _probe(classify: Classify, splits: Splits) -> list[list[float]]:
     return compute_logits(classify, batch)[:4, :100].tolist()  # a batch size already compiled
 
 
-def _validate(experiment: Experiment, outcome: Outcome, step: int) -> Row:
+def _validate(experiment: Experiment, outcome: Outcome) -> Row:
     logits = jax.device_put(outcome.logits)
     labels = jax.nn.one_hot(outcome.dataset.labels, logits.shape[1])
     means = {
         name: float(np.mean(np.asarray(measure(logits, labels), np.float64)))
         for name, measure in {"loss": experiment.loss, **experiment.metrics}.items()
     }
-    if not math.isfinite(means["loss"]):
-        raise UserError(
-            f"The validation loss is not finite after step {step}. Try a lower --learning-rate."
-        )
     means = {"loss": means["loss"], "accuracy": outcome.accuracy} | means
     return {f"validation_{name}": mean for name, mean in means.items()}
 

@@ -67,6 +67,18 @@ def test_the_best_checkpoint_is_scored_and_not_the_last(photos, tmp_path):
     assert kept == [result.best["step"], 27]
 
 
+def test_a_last_step_that_blows_up_is_not_saved(photos, tmp_path):
+    def schedule(peak, steps):
+        return lambda step: jnp.where(step == steps - 1, jnp.nan, peak)
+
+    with pytest.raises(UserError, match="not finite after step 6"):
+        run(
+            tiny_experiment(photos, model=LINEAR, schedule=schedule, epochs=2, validation=0),
+            tmp_path,
+        )
+    assert open_run(tmp_path).best["epoch"] == 1
+
+
 def test_test_images_decide_nothing(tmp_path):
     histories = []
     for seed, colours in enumerate((COLOURS, {"red": COLOURS["blue"]}), start=1):

@@ -111,17 +111,18 @@ class Loop:
         epoch = step // self.trainer.steps_per_epoch
         end = (epoch + 1) * self.trainer.steps_per_epoch
         order, totals = self.trainer.order(epoch), jax.device_put(self._no_totals)
+        count = 0
         while step < end:
-            started, previous = time.perf_counter(), totals
+            started, previous, previous_count = time.perf_counter(), totals, count
             count = min(self._steps_a_call, end - step)
             state, totals = self._advance(state, totals, self.trainer.data, order, count)
             # Wait only for the call before this one, so that the device always has work queued.
             _check_finite(previous)
+            if self._on_device and previous_count:
+                fitting = SECONDS_A_CALL * previous_count / (time.perf_counter() - started)
+                self._steps_a_call = max(1, int(min(fitting, 4 * self._steps_a_call, end)))
             on_progress(step)
             step += count
-            quick = time.perf_counter() - started < SECONDS_A_CALL / 4
-            if self._on_device and quick and count == self._steps_a_call:
-                self._steps_a_call *= 2
         _check_finite(totals)
         on_progress(step)
         sums = jax.device_get(totals[0])

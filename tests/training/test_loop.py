@@ -93,6 +93,15 @@ def test_the_bits_do_not_depend_on_how_steps_are_grouped(monkeypatch):
     np.testing.assert_equal(weights_after_two_epochs(0), weights_after_two_epochs(1e9))
 
 
+def test_calls_stay_short_however_many_epochs_pass(monkeypatch):
+    monkeypatch.setattr(loop, "SECONDS_A_CALL", 1e-9)
+    runner, state = start(model=LINEAR)
+    reports = []
+    for _ in range(4):
+        state, _ = runner.run_epoch(state, reports.append)
+    assert set(reports) == set(range(13))
+
+
 def test_a_plain_convolution_is_never_put_in_a_loop_on_the_cpu():
     assert start()[0]._on_device
     assert start(model=PlainLinen)[0]._on_device == (jax.default_backend() != "cpu")
