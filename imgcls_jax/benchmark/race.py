@@ -43,16 +43,19 @@ class Entry(NamedTuple):
 
 OURS = "imgcls-jax"
 ENTRIES = {OURS: Entry("ours", {}, {}), "plain Flax": Entry("plain_flax", {}, {})}
-MORE_ENTRIES = {
-    f"{OURS}, float32": Entry("ours", {"precision": "float32"}, {}),
-    "Keras": Entry("with_keras", {}, {}),
-    "PyTorch": Entry("with_torch", {}, {}),
-    "PyTorch tuned, float32": Entry("with_torch", {"tuned": True}, ALLOCATOR),
-    "PyTorch tuned, bfloat16": Entry("with_torch", {"tuned": True, "bfloat16": True}, ALLOCATOR),
-    "PyTorch tuned, bfloat16, compiled": Entry(
-        "with_torch", {"tuned": True, "bfloat16": True, "compiled": True}, ALLOCATOR
-    ),
-}
+
+
+def peer_entries() -> dict[str, Entry]:
+    """bfloat16 races only on hardware that has it. Emulated, it is nobody's best."""
+    entries = {"Keras": Entry("with_keras", {}, {}), "PyTorch": Entry("with_torch", {}, {})}
+    best = device.resolve_precision("auto")
+    for precision, compiled in dict.fromkeys([("float32", False), (best, False), (best, True)]):
+        options = {"tuned": True, "bfloat16": precision == "bfloat16", "compiled": compiled}
+        name = f"PyTorch tuned, {precision}" + ", compiled" * compiled
+        entries[name] = Entry("with_torch", options, ALLOCATOR)
+    if best != "float32":
+        entries[f"{OURS}, float32"] = Entry("ours", {"precision": "float32"}, {})
+    return entries
 
 
 def race(
@@ -64,7 +67,7 @@ def race(
         job = write_job(folder, script, changes, trace or folder)
         if peer_python and job["network"] is None:
             terminal.say(f"{script.stem} has no translation to Keras and PyTorch.")
-        entries = ENTRIES | (MORE_ENTRIES if peer_python and job["network"] else {})
+        entries = ENTRIES | (peer_entries() if peer_python and job["network"] else {})
         workers, first = {}, {}
         for name, entry in entries.items():
             terminal.say(f"{script.stem}: starting {name}")
