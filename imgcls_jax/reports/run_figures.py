@@ -144,7 +144,7 @@ def comparison(path: Path, histories: dict[str, list], accuracies: dict[str, lis
             final.text(place + 0.18, mean, f"{mean:.1%}", va="center")
         over_time.set(title="Accuracy during training", xlabel="step")
         over_time.legend(frameon=False)
-        final.set(title="Test accuracy: each seed, and the mean", xlim=(-0.5, len(names) - 0.4))
+        final.set(title="Test accuracy: seeds and mean", xlim=(-0.5, len(names) - 0.4))
         final.set_xticks(range(len(names)), names)
         for axes in (over_time, final):
             axes.yaxis.set_major_formatter(PercentFormatter(1))
