@@ -4,6 +4,8 @@ A window is split in two. `_spread` lays the shifts of one part side by side on 
 the product mixes channels, and `_collect` adds up the shifts of the other part. For a 3x3 window
 that copies the maps three times where a matrix of whole patches would copy them nine times. Each of
 the two is the transpose of the other, so the gradient is made of the same pieces.
+
+Wide 3x3 convolutions in float32 go to `winograd` instead.
 """
 
 import math
@@ -17,6 +19,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from imgcls_jax.layers import winograd
 from imgcls_jax.layers.mode import is_portable, is_tuned, materialise, product_dtype
 from imgcls_jax.layers.products import product, sum_of_outer_products, transposed
 
@@ -75,6 +78,10 @@ def _depthwise_conv(maps: Maps, kernel: Kernel, window: Window) -> Maps:
 
 def _dense_conv(maps: Maps, kernel: Kernel, window: Window) -> Maps:
     rows, columns, inputs, outputs = kernel.shape
+    if (rows, columns, *window.strides) == (3, 3, 1, 1) and product_dtype() == jnp.float32:
+        size = maps.shape[1] + sum(window.row_pads) - 2, maps.shape[2] + sum(window.column_pads) - 2
+        if winograd.pays(len(maps), *size, inputs, outputs):
+            return _winograd_conv(maps, kernel, window)
     # With few inputs, or with strides, whole patches are the smaller copy.
     if (rows - 1) * inputs <= outputs or window.strides != (1, 1):
         return _convolve(maps, kernel.reshape(-1, outputs), window, Window(), product_dtype())
@@ -83,6 +90,15 @@ def _dense_conv(maps: Maps, kernel: Kernel, window: Window) -> Maps:
     down = Window(rows=rows, row_pads=(rows - 1 - top, rows - 1 - bottom))
     matrix = kernel[::-1].transpose(1, 2, 0, 3).reshape(columns * inputs, rows * outputs)
     return _convolve(maps, matrix, across, down, product_dtype())
+
+
+def _winograd_conv(maps: Maps, kernel: Kernel, window: Window) -> Maps:
+    def convolve(maps: Maps) -> Maps:
+        return winograd.convolve(_pad(maps, window.row_pads, window.column_pads), kernel)
+
+    slices = _slices(maps, numbers_a_pixel=3 * sum(kernel.shape[2:]))
+    # A slice's tiles are quicker to make again than to fetch from memory.
+    return _by_slices(jax.checkpoint(convolve) if slices > 1 else convolve, slices, maps)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2, 3, 4))
@@ -98,7 +114,7 @@ def _forward(
     def convolve(maps: Maps) -> Maps:
         return _collect(product(_spread(maps, before), matrix), after)
 
-    return _by_slices(convolve, _slices(maps, matrix), maps), (maps, matrix)
+    return _by_slices(convolve, _slices(maps, sum(matrix.shape)), maps), (maps, matrix)
 
 
 def _backward(
@@ -112,13 +128,13 @@ def _backward(
         dmatrix = sum_of_outer_products(_spread(maps, before), gradient)
         return _collect(product(gradient, reverse), before), dmatrix[None]
 
-    dmaps, dmatrices = _by_slices(differentiate, _slices(maps, matrix), maps, gradient)
+    dmaps, dmatrices = _by_slices(differentiate, _slices(maps, sum(matrix.shape)), maps, gradient)
     return dmaps, dmatrices.sum(0)
 
 
-def _slices(maps: Maps, matrix: Matrix) -> int:
+def _slices(maps: Maps, numbers_a_pixel: int) -> int:
     """Into how many equal slices to cut a batch, so that its copies stay near the cache's size."""
-    batch, numbers = len(maps), math.prod(maps.shape[:3]) * sum(matrix.shape)
+    batch, numbers = len(maps), math.prod(maps.shape[:3]) * numbers_a_pixel
     if numbers <= 4 * NUMBERS_A_SLICE:  # too few slices to repay the cutting
         return 1
     divisors = (count for count in range(1, batch) if batch % count == 0)

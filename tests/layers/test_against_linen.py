@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from imgcls_jax import layers
-from imgcls_jax.layers import conv, device, mode
+from imgcls_jax.layers import conv, device, mode, winograd
 
 pytestmark = pytest.mark.usefixtures("each_device")
 
@@ -80,6 +80,32 @@ def test_conv(shape, options):
 def test_conv_in_slices(batch, inputs, monkeypatch):
     monkeypatch.setattr(conv, "NUMBERS_A_SLICE", 200 * inputs)
     test_conv((batch, 3, 4, inputs), {"features": 9, "kernel_size": (3, 3)})
+
+
+@pytest.mark.parametrize(
+    ("shape", "padding", "numbers_a_slice"),
+    [
+        ((2, 8, 8, 5), "SAME", 2**22),
+        ((1, 1, 2, 5), "SAME", 2**22),
+        ((3, 7, 13, 2), "VALID", 2**22),
+        ((2, 6, 9, 5), ((3, -1), (0, 2)), 2**22),
+        ((6, 5, 6, 5), "SAME", 1000),
+    ],
+)
+def test_winograd_conv(shape, padding, numbers_a_slice, monkeypatch):
+    monkeypatch.setattr(winograd, "pays", lambda *sizes: True)
+    monkeypatch.setattr(conv, "NUMBERS_A_SLICE", numbers_a_slice)
+    test_conv(shape, {"features": 3, "kernel_size": (3, 3), "padding": padding})
+
+
+def test_a_wide_conv_takes_winograds_route_in_float32_only():
+    shape, options = (4, 8, 8, 64), {"features": 64, "kernel_size": (3, 3)}
+    test_conv(shape, options)
+    module, x = layers.Conv(**options), normal(*shape)
+    for rounded in (False, True):
+        with mode.bfloat16_products(rounded):
+            program = str(jax.make_jaxpr(module.apply)(random_variables(module, x), x))
+        assert ("[36,16,64]" in program) == (mode.is_tuned() and not rounded)
 
 
 @pytest.mark.parametrize("inputs", [2, 16])
