@@ -57,9 +57,12 @@ def train_and_save(
     ):
         show_progress = _progress_reporter(trainer, bar)
         for epoch in range(len(history) + 1, experiment.epochs + 1):
+            if best and experiment.patience and epoch - best["epoch"] > experiment.patience:
+                say(f"Stopping early: nothing has beaten epoch {best['epoch']}.")
+                break
             started = time.perf_counter()
             state, means = loop.run_epoch(state, show_progress)
-            _, weights = finalize(trainer, calibrate(state.variables))
+            _, weights = finalize(trainer, calibrate(state.variables_to_score))
             step = int(state.step)
             row: Row = {"epoch": epoch, "step": step}
             row |= {f"train_{name}": means[name] for name in ("loss", "accuracy")}

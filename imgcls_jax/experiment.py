@@ -4,22 +4,23 @@ import inspect
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import flax.linen as nn
+import numpy as np
 import optax
 from tyro.conf import Suppress
 
 from imgcls_jax.batch import Augmentation, PerExample
 from imgcls_jax.data.options import ReadOptions, check_image_size
 from imgcls_jax.errors import UserError
+from imgcls_jax.evaluation.views import TTA
 from imgcls_jax.layers.device import Precision
+from imgcls_jax.optimizers import Optimizer
+from imgcls_jax.schedules import constant
 
+Initialise = Callable[[dict[str, Any], np.ndarray], dict[str, Any]]
 Finalize = Callable[[nn.Module, dict[str, Any]], tuple[nn.Module, dict[str, Any]]]
-
-
-def constant(peak_rate: float, total_steps: int) -> optax.Schedule:
-    return optax.constant_schedule(peak_rate)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +31,7 @@ class Experiment:
     """A tfds name, fashion_mnist_sample, a folder of class folders, a CSV, an .npz or TFRecords."""
     model: Suppress[Callable[..., nn.Module]]
     """Called with `num_classes=`. The module takes `(images, *, train)` and returns logits."""
-    optimizer: Suppress[Callable[[optax.Schedule], optax.GradientTransformation]] = optax.adam
+    optimizer: Suppress[Optimizer] = optax.adam
     schedule: Suppress[Callable[[float, int], optax.Schedule]] = constant
     """`(peak_rate, total_steps)` to an optax schedule."""
     learning_rate: float = 1e-3
@@ -49,6 +50,10 @@ class Experiment:
     """The fraction of training data held out. 0 trains on all and scores the last epoch."""
     keep_best: Literal["loss", "accuracy"] = "loss"
     """The validation figure that chooses the checkpoint to score."""
+    patience: int | None = None
+    """Stop after this many epochs without a better checkpoint. None: never stop early."""
+    tta: TTA = "off"
+    """Also report the test accuracy of the mean over these views of each image."""
     precision: Precision = "auto"
     """Of training arithmetic; weights stay float32. auto: bfloat16 where the hardware has it."""
     comment: str = ""
@@ -61,6 +66,10 @@ class Experiment:
     metrics: Suppress[Mapping[str, PerExample]] = field(default_factory=dict)
     """More columns for metrics.csv, each a function like `loss`."""
     augment: Suppress[Augmentation | None] = None
+    initialise: Suppress[Initialise | None] = None
+    """`(variables, some training images)` to the variables that training starts from."""
+    frozen: Suppress[tuple[str, ...]] = ()
+    """Patterns, such as "Conv_0/*", for the parameters that are not trained."""
     finalize: Suppress[Finalize | None] = None
     """Folds or merges `(model, variables)`. Its output is what is saved, counted and scored."""
 
@@ -74,6 +83,8 @@ class Experiment:
             "train_size": (self.train_size is None or self.train_size >= 1, "at least 1"),
             "validation": (0 <= self.validation < 1, "a fraction from 0 up to, but not, 1"),
             "keep_best": (self.keep_best in ("loss", "accuracy"), "loss or accuracy"),
+            "patience": (self.patience is None or self.patience >= 1, "at least 1"),
+            "tta": (self.tta in get_args(TTA), "off, flip or flip_and_shift"),
             "precision": (
                 self.precision in ("auto", "float32", "bfloat16"),
                 "auto, float32 or bfloat16",
@@ -83,6 +94,8 @@ class Experiment:
             if not holds:
                 flag = name.replace("_", "-")
                 raise UserError(f"--{flag} must be {wanted}, not {getattr(self, name)}.")
+        if isinstance(self.frozen, str):
+            raise UserError(f"Give frozen as a tuple of patterns: ({self.frozen!r},).")
         if isinstance(self.model, nn.Module):
             raise UserError("Give model as a class or a partial of one, without num_classes.")
         if not callable(self.optimizer):

@@ -7,7 +7,7 @@ from pathlib import Path
 from imgcls_jax import files, terminal
 from imgcls_jax.data.loading import canonical_name, load_splits
 from imgcls_jax.epochs import finalize, train_and_save
-from imgcls_jax.errors import Interrupted
+from imgcls_jax.errors import Interrupted, UserError
 from imgcls_jax.evaluation.evaluate import evaluate_on
 from imgcls_jax.experiment import Experiment
 from imgcls_jax.layers import device
@@ -39,6 +39,8 @@ def run(
 
     splits = load_splits(experiment)
     train = splits.train
+    if experiment.patience and not len(splits.validation):
+        raise UserError("--patience needs validation images. Add --validation 0.1.")
     device.check_fits(train.nbytes)
     trainer = make_trainer(experiment, train.images(), train.labels, len(train.class_names))
     # Whatever can go wrong with the model does so here, before there is a folder to clean up.

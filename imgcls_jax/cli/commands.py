@@ -12,6 +12,7 @@ from tyro.conf import Positional, arg
 from imgcls_jax import terminal
 from imgcls_jax.cli.output import report
 from imgcls_jax.data.options import ReadOptions
+from imgcls_jax.evaluation.views import TTA
 
 RunFolder = Annotated[Positional[Path], arg(metavar="RUN", help="The run's folder.")]
 Data = Annotated[
@@ -56,6 +57,8 @@ class Predict(Command):
     """Images, folders or TFRecords."""
     top_k: int = 1
     """Add the runners-up as label_2, confidence_2 and so on."""
+    tta: TTA = "off"
+    """Take the mean over these views of each image."""
 
     def execute(self) -> None:
         from imgcls_jax import open_run, predict
@@ -64,7 +67,9 @@ class Predict(Command):
 
         prepare_process()
         run = open_run(self.run)
-        predictions = predict(run, *self.paths, top_k=self.top_k, reading=self.reading)
+        predictions = predict(
+            run, *self.paths, top_k=self.top_k, tta=self.tta, reading=self.reading
+        )
         for index, prediction in enumerate(predictions):
             row: dict[str, object] = {"id": prediction.id}
             for rank, label in enumerate(prediction.labels):

@@ -12,6 +12,7 @@ from imgcls_jax.data.splitting import recorded_test_set, unseen_test_set
 from imgcls_jax.errors import UserError
 from imgcls_jax.evaluation.metrics import Outcome, compute_logits
 from imgcls_jax.evaluation.score import count_numbers, score, size_mibit
+from imgcls_jax.evaluation.views import with_views
 from imgcls_jax.store.run import SPLIT, Run
 
 
@@ -19,10 +20,12 @@ from imgcls_jax.store.run import SPLIT, Run
 class Evaluation(Outcome):
     parameters: int
     best_epoch: int
+    accuracy_tta: float | None  # if the run asked for it
 
     def summary(self) -> dict[str, Any]:
         return {
             "test_accuracy": self.accuracy,
+            **({} if self.accuracy_tta is None else {"test_accuracy_tta": self.accuracy_tta}),
             "test_loss": self.loss,
             "test_images": len(self.dataset),
             "parameters": self.parameters,
@@ -59,4 +62,8 @@ def evaluate(
 
 def evaluate_on(run: Run, test: Dataset) -> Evaluation:
     logits = compute_logits(run.classify, test)
-    return Evaluation(test, logits, count_numbers(run.variables), int(run.best["epoch"]))
+    accuracy_tta = None
+    if (tta := run.config["settings"].get("tta", "off")) != "off":
+        accuracy_tta = Outcome(test, with_views(logits, run.classify, test, tta)).accuracy
+    parameters, best_epoch = count_numbers(run.variables), int(run.best["epoch"])
+    return Evaluation(test, logits, parameters, best_epoch, accuracy_tta)

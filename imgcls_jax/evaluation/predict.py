@@ -13,6 +13,7 @@ from imgcls_jax.data.options import ReadOptions
 from imgcls_jax.data.source import Example, Problem, Source, refuse_or_skip, set_aside
 from imgcls_jax.errors import UserError
 from imgcls_jax.evaluation.metrics import compute_logits, inference_batch_size, log_softmax
+from imgcls_jax.evaluation.views import TTA, with_views
 from imgcls_jax.store.run import Run
 
 
@@ -24,7 +25,11 @@ class Prediction:
 
 
 def predict(
-    run: Run, *paths: str | Path, top_k: int = 1, reading: ReadOptions | None = None
+    run: Run,
+    *paths: str | Path,
+    top_k: int = 1,
+    tta: TTA = "off",
+    reading: ReadOptions | None = None,
 ) -> Iterator[Prediction]:
     """Classify images, folders, TFRecords or any other data, in order, as the run would.
 
@@ -34,17 +39,21 @@ def predict(
         raise UserError(f"--top-k must be from 1 to {len(run.class_names)}, not {top_k}.")
     reading = run.reading_with(reading)
     sources = [open_source(path, reading) for path in paths]
-    return _predict(run, sources, top_k, reading.skip_bad)
+    return _predict(run, sources, top_k, tta, reading.skip_bad)
 
 
-def _predict(run: Run, sources: list[Source], top_k: int, skip_bad: bool) -> Iterator[Prediction]:
+def _predict(
+    run: Run, sources: list[Source], top_k: int, tta: TTA, skip_bad: bool
+) -> Iterator[Prediction]:
     problems: list[Problem] = []
     images = set_aside(decode_all(_with_full_paths(sources), run.image_shape), problems)
     batch_size, count = inference_batch_size(run.image_shape), 0
     while batch := list(islice(images, batch_size)):
         pixels = np.stack([item.pixels for item in batch])
         # A short last batch is padded to the size that has already been compiled.
-        logits = compute_logits(run.classify, pixels, batch_size if count else None)
+        size = batch_size if count else None
+        plain = compute_logits(run.classify, pixels, size)
+        logits = with_views(plain, run.classify, pixels, tta, size)
         yield from _rank(run, batch, np.exp(log_softmax(logits)), top_k)
         count += len(batch)
     refuse_or_skip(problems, skip_bad)

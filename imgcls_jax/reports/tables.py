@@ -69,10 +69,12 @@ def epoch_line(row: dict[str, float], epochs: int, is_best: bool) -> str:
 
 
 def headline_rows(result: dict[str, Any]) -> list[tuple[str, str]]:
+    with_tta = result.get("test_accuracy_tta")
     return [
         ("Test images", f"{result['test_images']:,}"),
         ("Loss", f"{result['test_loss']:.4f}"),
         ("Accuracy", percent(result["test_accuracy"])),
+        *([] if with_tta is None else [("Accuracy with TTA", percent(with_tta))]),
         ("Stored numbers", f"{result['parameters']:,}"),
         ("Size (Mibit)", f"{result['size_mibit']:.3f}"),
         ("Score", f"{result['score']:.2f}"),

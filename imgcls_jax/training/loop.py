@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -12,7 +13,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Int, UInt8
 
-from imgcls_jax.batch import Batch, make_batch
+from imgcls_jax.batch import Batch, make_batch, rescale
 from imgcls_jax.errors import UserError
 from imgcls_jax.experiment import Experiment
 from imgcls_jax.layers import device
@@ -20,6 +21,7 @@ from imgcls_jax.training.state import TrainState, create_state
 from imgcls_jax.training.step import TrainStep, make_train_step
 
 SECONDS_A_CALL = 0.5  # long enough to hide dispatch, short enough for the progress bar and Ctrl-C
+SAMPLE_PIXELS = 2**20  # how much of the training set `initialise` sees
 STEPS_A_NORM = 10  # the gradient norm is an average over a sample of steps
 
 Resident = tuple[UInt8[Array, "n h w c"], Int[Array, " n"]]
@@ -40,8 +42,24 @@ class Trainer:
     steps_per_epoch: int
 
     def initial_state(self) -> TrainState:
-        image_shape = self.data[0].shape[1:]
-        return create_state(self.model, self.optimizer, image_shape, self.experiment.seed)
+        experiment, images = self.experiment, self.data[0]
+
+        def initialise(variables: dict[str, Any]) -> dict[str, Any]:
+            if experiment.initialise is None:
+                return variables
+            count = min(self.size, -(-SAMPLE_PIXELS // (images.shape[1] * images.shape[2])))
+            sample = images[np.ravel(self.order(0))[:count]]
+            pixels = rescale(sample / 255, experiment.pixel_range)
+            return experiment.initialise(variables, np.asarray(pixels))
+
+        return create_state(
+            self.model,
+            self.optimizer,
+            images.shape[1:],
+            experiment.seed,
+            initialise=initialise,
+            frozen=experiment.frozen,
+        )
 
     def order(self, epoch: int) -> Order:
         """The images of each step. The last batch is filled up from the start of the epoch."""

@@ -1,6 +1,6 @@
 """Everything that changes from one step to the next."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import flax.linen as nn
@@ -8,19 +8,31 @@ import flax.struct
 import jax
 import jax.numpy as jnp
 import optax
+from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, Int, UInt32
+
+from imgcls_jax.errors import UserError
+from imgcls_jax.patterns import first_matches
 
 
 class TrainState(flax.struct.PyTreeNode):
     step: Int[Array, ""]
     key_data: UInt32[Array, "..."]  # never changes: a step's key is this folded with its number
     params: Any
+    frozen_params: Any  # kept apart, so that they cost no gradient and no optimizer sees them
     buffers: dict[str, Any]  # the model's other collections, such as BatchNorm's statistics
     optimizer_state: optax.OptState
 
     @property
     def variables(self) -> dict[str, Any]:
-        return {"params": self.params, **self.buffers}
+        params = flatten_dict(self.params) | flatten_dict(self.frozen_params)
+        return {"params": unflatten_dict(params), **self.buffers}
+
+    @property
+    def variables_to_score(self) -> dict[str, Any]:
+        """With the average from `optimizers.averaged`, if there is one."""
+        average = optax.tree.get(self.optimizer_state, "averaged_params", default=self.params)
+        return self.replace(params=average).variables
 
 
 def lasting(variables: Mapping[str, Any]) -> dict[str, Any]:
@@ -41,14 +53,33 @@ def create_state(
     optimizer: optax.GradientTransformation,
     image_shape: tuple[int, ...],
     seed: int = 0,
+    *,
+    initialise: Callable[[dict[str, Any]], dict[str, Any]] | None = None,
+    frozen: Sequence[str] = (),
 ) -> TrainState:
+    """`initialise` replaces the random variables. `frozen` has patterns for parameters' paths."""
+
     @jax.jit
-    def initialise(key: Array) -> TrainState:
+    def draw(key: Array) -> tuple[dict[str, Any], Array]:
         weights_key, steps_key = jax.random.split(key)
         # In training mode, so that parts which only training uses get their weights too.
-        buffers = lasting(model.init(weights_key, jnp.zeros((1, *image_shape)), train=True))
-        params = buffers.pop("params")
-        key_data = jax.random.key_data(steps_key)
-        return TrainState(jnp.int32(0), key_data, params, buffers, optimizer.init(params))
+        variables = model.init(weights_key, jnp.zeros((1, *image_shape)), train=True)
+        return lasting(variables), jax.random.key_data(steps_key)
 
-    return initialise(jax.random.key(seed))
+    @jax.jit
+    def assemble(buffers: dict[str, Any], key_data: Array) -> TrainState:
+        params, frozen_params = _split(buffers.pop("params"), frozen)
+        # Copies, since a step cannot reuse memory that the optimizer's state shares with `params`.
+        optimizer_state = jax.tree.map(jnp.copy, optimizer.init(params))
+        return TrainState(jnp.int32(0), key_data, params, frozen_params, buffers, optimizer_state)
+
+    variables, key_data = draw(jax.random.key(seed))
+    return assemble(initialise(variables) if initialise else variables, key_data)
+
+
+def _split(params: Any, frozen: Sequence[str]) -> tuple[Any, Any]:
+    flat, matches = flatten_dict(params), first_matches(params, frozen)
+    fixed = {path: flat.pop(path) for path, pattern in matches.items() if pattern is not None}
+    if not flat:
+        raise UserError("Every parameter is frozen. Leave some to train.")
+    return unflatten_dict(flat), unflatten_dict(fixed)

@@ -35,15 +35,15 @@ def make_train_step(
     """
     measures = {"loss": loss, "accuracy": _accuracy, **(metrics or {})}
 
-    def objective(params: Any, buffers: dict, batch: Batch, key: Array) -> tuple[Array, tuple]:
+    def objective(params: Any, state: TrainState, batch: Batch, key: Array) -> tuple[Array, tuple]:
         logits, buffers = apply_in_precision(
             precision,
             model,
-            {"params": params, **buffers},
+            state.replace(params=params).variables,
             rescale(batch.images, pixel_range),
             train=True,
             rngs={"params": key},  # linen draws every stream, "dropout" included, from this one
-            mutable=list(buffers),
+            mutable=list(state.buffers),
         )
         sums = {}
         for name, measure in measures.items():
@@ -62,7 +62,7 @@ def make_train_step(
         if augment:
             batch = augment(augment_key, batch)
         gradients, (sums, buffers) = jax.grad(objective, has_aux=True)(
-            state.params, state.buffers, batch, model_key
+            state.params, state, batch, model_key
         )
         updates, optimizer_state = optax.with_extra_args_support(optimizer).update(
             gradients, state.optimizer_state, state.params, value=sums["loss"] / len(batch.images)
@@ -70,7 +70,8 @@ def make_train_step(
         params = optax.apply_updates(state.params, updates)
         sums["images"] = batch.weights.sum()
         sums["gradient_norm"] = jax.lax.cond(with_norm, _norm, lambda _: jnp.float32(0), gradients)
-        return TrainState(state.step + 1, state.key_data, params, buffers, optimizer_state), sums
+        state = state.replace(params=params, buffers=buffers, optimizer_state=optimizer_state)
+        return state.replace(step=state.step + 1), sums
 
     return jax.jit(train_step, donate_argnums=0)
 

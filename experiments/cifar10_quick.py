@@ -1,0 +1,36 @@
+"""CIFAR-10 past the VGG tutorial's accuracy, in a small fraction of its time.
+
+    python -m experiments.cifar10_quick
+
+It trains on every training image. Add --validation 0.1 while you try changes.
+"""
+
+from functools import partial
+
+import optax
+
+from imgcls_jax import Experiment, augment, losses, main, models, optimizers, schedules
+
+experiment = Experiment(
+    data="cifar10",
+    validation=0,
+    model=partial(models.WhitenedCNN, widths=(32, 64, 128), stride=2),
+    initialise=models.whiten,
+    frozen=("whiten/*",),
+    augment=partial(augment.flip, alternate=True),
+    loss=partial(losses.cross_entropy, smoothing=0.2),
+    optimizer=optimizers.grouped(
+        {
+            "Conv_*": optimizers.muon,
+            "head/*": optimizers.scaled(optax.adam, 2),
+            "*": optimizers.scaled(optax.adam, 0.2),
+        }
+    ),
+    schedule=schedules.linear,
+    learning_rate=0.15,
+    batch_size=250,
+    epochs=3,
+)
+
+if __name__ == "__main__":
+    main(experiment)

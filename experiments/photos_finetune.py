@@ -1,0 +1,35 @@
+"""Fine-tune an ImageNet ResNet on a few hundred photographs in class folders.
+
+    pip install -e ".[pretrained]"
+    python -m experiments.photos_finetune --data photos
+
+The other network is models.ResNet50, with "timm/resnet50.a1_in1k".
+"""
+
+from functools import partial
+
+from imgcls_jax import Experiment, augment, losses, main, models, optimizers, schedules
+
+WEIGHTS = "timm/resnet18.a1_in1k"  # on Hugging Face; or a folder that holds model.safetensors
+
+experiment = Experiment(
+    data="photos",
+    image_size=192,
+    model=partial(models.ResNet18, fixed_statistics=True),
+    initialise=partial(models.load_pretrained, source=WEIGHTS),
+    frozen=("conv1/*", "bn1/*", "layer[123]_*"),
+    augment=augment.compose(
+        partial(augment.flip, alternate=True), partial(augment.random_resized_crop, area=(0.5, 1))
+    ),
+    loss=partial(losses.cross_entropy, smoothing=0.1),
+    optimizer=optimizers.grouped(
+        {"fc/*": optimizers.scaled(optimizers.adamw, 20), "*": optimizers.adamw}
+    ),
+    schedule=partial(schedules.cosine, warmup=0.15),
+    learning_rate=5e-4,
+    batch_size=32,
+    epochs=5,
+)
+
+if __name__ == "__main__":
+    main(experiment)
