@@ -19,7 +19,7 @@ def vgg() -> keras.Model:
 
 def start() -> None:
     data = np.load("cifar10.npz")
-    stop = keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_: os._exit(0))
+    stop = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: os._exit(0))
     vgg().fit(data["images"], data["labels"], batch_size=32, callbacks=[stop], verbose=0)
 
 

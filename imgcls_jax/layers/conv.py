@@ -97,7 +97,7 @@ def _winograd_conv(maps: Maps, kernel: Kernel, window: Window) -> Maps:
         return winograd.convolve(_pad(maps, window.row_pads, window.column_pads), kernel)
 
     slices = _slices(maps, numbers_a_pixel=3 * sum(kernel.shape[2:]))
-    # A slice's tiles are quicker to make again than to fetch from memory.
+    # A slice's tiles are made again for the gradient, which is as quick as storing them.
     return _by_slices(jax.checkpoint(convolve) if slices > 1 else convolve, slices, maps)
 
 

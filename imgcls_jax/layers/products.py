@@ -5,6 +5,8 @@ from jaxtyping import Array, Float
 
 from imgcls_jax.layers.mode import materialise
 
+PARTS = 32
+
 
 def product(a: Float[Array, "... k"], b: Float[Array, "k m"]) -> Float[Array, "... m"]:
     """Accumulated in float32, whatever the operands are."""
@@ -15,7 +17,12 @@ def product(a: Float[Array, "... k"], b: Float[Array, "k m"]) -> Float[Array, ".
 def sum_of_outer_products(
     a: Float[Array, "... k"], b: Float[Array, "... m"]
 ) -> Float[Array, "k m"]:
-    return jnp.einsum("nk,nm->km", _as_rows(a), _as_rows(b), preferred_element_type=jnp.float32)
+    a, b = _as_rows(a), _as_rows(b)
+    # A small result gives the cores too little to share, so each sums parts of its own.
+    if a.dtype == jnp.float32 and len(a) % PARTS == 0 and len(a) >= a.shape[1] * b.shape[1]:
+        a, b = (rows.reshape(PARTS, -1, rows.shape[1]) for rows in (a, b))
+        return materialise(jnp.einsum("pnk,pnm->pkm", a, b)).sum(0)
+    return jnp.einsum("nk,nm->km", a, b, preferred_element_type=jnp.float32)
 
 
 def transposed(matrix: Float[Array, "k m"]) -> Float[Array, "m k"]:
