@@ -14,22 +14,25 @@ from imgcls_jax import Experiment, augment, losses, main, models, optimizers, sc
 experiment = Experiment(
     data="cifar10",
     validation=0,
-    model=partial(models.WhitenedCNN, widths=(32, 64, 128), stride=2),
+    model=partial(models.WhitenedCNN, widths=(64, 128), stride=2),
     initialise=models.whiten,
     frozen=("whiten/*",),
-    augment=partial(augment.flip, alternate=True),
+    augment=augment.compose(
+        partial(augment.flip, alternate=True),
+        partial(augment.padded_crop, padding=1, fill="reflect"),
+    ),
     loss=partial(losses.cross_entropy, smoothing=0.2),
     optimizer=optimizers.grouped(
         {
             "Conv_*": optimizers.muon,
-            "head/*": optimizers.scaled(optax.adam, 2),
-            "*": optimizers.scaled(optax.adam, 0.2),
+            "head/*": optimizers.scaled(optax.adam, 3),
+            "*": optimizers.scaled(optax.adam, 0.3),
         }
     ),
     schedule=schedules.linear,
-    learning_rate=0.15,
+    learning_rate=0.1,
     batch_size=250,
-    epochs=3,
+    epochs=6,
 )
 
 if __name__ == "__main__":
