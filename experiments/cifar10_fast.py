@@ -22,6 +22,7 @@ experiment = Experiment(
     data="cifar10",
     validation=0,
     model=partial(models.WhitenedCNN, widths=(64, 256, 256)),
+    pixel_range=(-1, 1),  # centred pixels lose less to bfloat16 in the whitening layer
     initialise=models.whiten,
     frozen=("whiten/*",),
     augment=augment.compose(
@@ -31,7 +32,7 @@ experiment = Experiment(
     loss=partial(losses.cross_entropy, smoothing=0.2),
     optimizer=optimizers.grouped(
         {
-            "Conv_*": optimizers.muon,
+            "Conv_*/kernel": optimizers.muon,
             "head/*": partial(nesterov, factor=2800),
             "*": partial(nesterov, factor=220),
         }

@@ -15,6 +15,7 @@ experiment = Experiment(
     data="cifar10",
     validation=0,
     model=partial(models.WhitenedCNN, widths=(64, 128), stride=2),
+    pixel_range=(-1, 1),  # centred pixels lose less to bfloat16 in the whitening layer
     initialise=models.whiten,
     frozen=("whiten/*",),
     augment=augment.compose(
@@ -24,7 +25,7 @@ experiment = Experiment(
     loss=partial(losses.cross_entropy, smoothing=0.2),
     optimizer=optimizers.grouped(
         {
-            "Conv_*": optimizers.muon,
+            "Conv_*/kernel": optimizers.muon,
             "head/*": optimizers.scaled(optax.adam, 3),
             "*": optimizers.scaled(optax.adam, 0.3),
         }

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from flax.traverse_util import unflatten_dict
+from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array
 
 from imgcls_jax.errors import UserError
@@ -28,15 +28,16 @@ def adamw(schedule: optax.Schedule, **options: Any) -> optax.GradientTransformat
 def muon(
     schedule: optax.Schedule, *, momentum: float = 0.6, iterations: int = 3
 ) -> optax.GradientTransformation:
-    """Orthogonalised momentum, for kernels that a norm follows. Give it those with `grouped`.
+    """Orthogonalised momentum, for kernels that a norm by the batch's own statistics follows.
 
     Each kernel is held at a length of 1 for each output, so the rate is the size of a step beside
-    the kernel's own, and no weight decay is needed.
+    the kernel's own, and no weight decay is needed. Without such a norm, that length would change
+    the function: pretrained weights under fixed statistics would be lost.
     """
 
     def as_matrix(kernel: Array) -> optax.contrib.MuonDimensionNumbers:
         if kernel.ndim < 2:
-            raise UserError("muon takes only kernels. Use optimizers.grouped for the others.")
+            raise UserError('muon takes only kernels. Give it a group such as "Conv_*/kernel".')
         return optax.contrib.MuonDimensionNumbers(tuple(range(kernel.ndim - 1)), kernel.ndim - 1)
 
     def from_unit_length(update: Array, kernel: Array | None) -> Array:
@@ -109,6 +110,8 @@ def _averaged(
         return updates, Average(state.steps + 1, average)
 
     def start(params: Any) -> Average:
+        if any(isinstance(x, optax.MaskedNode) for x in flatten_dict(params).values()):
+            raise UserError("Put optimizers.averaged around grouped, not inside it.")
         return Average(jnp.int32(0), params)
 
     return optax.chain(optimizer(schedule), optax.GradientTransformation(start, follow))

@@ -13,9 +13,9 @@ from imgcls_jax.experiment import Experiment
 from imgcls_jax.layers import device
 from imgcls_jax.reports import tables
 from imgcls_jax.reports.model_summary import model_summary
-from imgcls_jax.store import folder
+from imgcls_jax.store import checkpoints, folder
 from imgcls_jax.store.graph import export_graph
-from imgcls_jax.store.run import RESULT, Run, open_run
+from imgcls_jax.store.run import CHECKPOINTS, RESULT, Run, open_run
 from imgcls_jax.training.loop import Loop, make_trainer
 
 
@@ -45,7 +45,9 @@ def run(
     trainer = make_trainer(experiment, train.images(), train.labels, len(train.class_names))
     # Whatever can go wrong with the model does so here, before there is a folder to clean up.
     summary = model_summary(trainer.model, train.image_shape, trainer.num_classes)
-    state = trainer.initial_state()
+    # A checkpoint has all the weights, so a resume does not need pretrained ones again.
+    progress = checkpoints.read_progress(out / CHECKPOINTS) if resume and out else None
+    state = trainer.initial_state(only_shapes_matter=progress is not None)
     loop = Loop(trainer, state)
     graph = export_graph(
         *finalize(trainer, state.variables), train.image_shape, experiment.pixel_range

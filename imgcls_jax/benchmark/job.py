@@ -2,6 +2,7 @@
 
 import runpy
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +64,8 @@ def _step_cost(experiment: Experiment, shape: tuple[int, ...], classes: int) -> 
     model = experiment.model(num_classes=classes)
     optimizer = experiment.optimizer(experiment.schedule(experiment.learning_rate, 1000))
     with layers.plain(), jax.default_device("cpu"):
-        state = jax.eval_shape(lambda: create_state(model, optimizer, shape[1:]))
+        start = partial(create_state, model, optimizer, shape[1:], frozen=experiment.frozen)
+        state = jax.eval_shape(start)
         batch = make_batch(np.zeros(shape, np.uint8), np.zeros(shape[0], np.int32), classes)
         step: Any = make_train_step(model, optimizer, precision="float32")
         return step.lower(state, batch).cost_analysis()

@@ -17,7 +17,8 @@ def describe_for_peers(experiment: Experiment, classes: int) -> dict[str, Any] |
     layers = _hidden_layers(experiment.model(num_classes=classes))
     optimizer = partial(experiment.optimizer)
     name = {optax.adam: "adam", optax.sgd: "sgd"}.get(optimizer.func)  # type: ignore[arg-type]
-    if not layers or not name or experiment.augment or set(optimizer.keywords) - {"momentum"}:
+    extras = experiment.augment or experiment.frozen or set(optimizer.keywords) - {"momentum"}
+    if not layers or not name or extras:
         return None
     momentum = optimizer.keywords.get("momentum", 0.0)
     return {"layers": [*layers, ("dense", classes)], "optimizer": name, "momentum": momentum}

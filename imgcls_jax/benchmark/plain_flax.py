@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import optax
 
-from imgcls_jax import layers
+from imgcls_jax import layers, patterns
 from imgcls_jax.batch import make_batch, rescale
 from imgcls_jax.benchmark.job import load_experiment
 from imgcls_jax.benchmark.worker import Contender
@@ -25,7 +25,7 @@ def build(job: dict[str, Any], images: np.ndarray, labels: np.ndarray) -> Conten
             return model.apply(variables, rescale(images, experiment.pixel_range), **options)
 
     @partial(jax.jit, donate_argnums=0)
-    def step(state: tuple, images: jax.Array, labels: jax.Array) -> tuple[tuple, tuple]:
+    def step(state: tuple, frozen: Any, images: jax.Array, labels: jax.Array) -> tuple:
         params, buffers, optimizer_state, key = state
         key, augment_key, dropout_key = jax.random.split(key, 3)
         batch = make_batch(images, labels, job["classes"])
@@ -33,7 +33,8 @@ def build(job: dict[str, Any], images: np.ndarray, labels: np.ndarray) -> Conten
 
         def loss_of(params: Any) -> tuple:
             options = {"train": True, "rngs": {"dropout": dropout_key}, "mutable": list(buffers)}
-            logits, updated = apply({"params": params, **buffers}, batch.images, **options)
+            variables = {"params": patterns.merge(params, frozen), **buffers}
+            logits, updated = apply(variables, batch.images, **options)
             return experiment.loss(logits, batch.labels).mean(), (logits, updated)
 
         (loss, (logits, buffers)), gradients = jax.value_and_grad(loss_of, has_aux=True)(params)
@@ -44,7 +45,8 @@ def build(job: dict[str, Any], images: np.ndarray, labels: np.ndarray) -> Conten
     predict = jax.jit(lambda variables, images: apply(variables, images / 255, train=False))
     initialise = jax.jit(partial(model.init, train=False))
     buffers = dict(initialise(jax.random.key(0), images[:1].astype(np.float32)))
-    count, params = count_numbers(buffers), buffers.pop("params")
+    count = count_numbers(buffers)
+    params, frozen = patterns.split(buffers.pop("params"), experiment.frozen)
     state = params, buffers, optimizer.init(params), jax.random.key(1)
     shuffler = np.random.default_rng(0)
 
@@ -52,12 +54,12 @@ def build(job: dict[str, Any], images: np.ndarray, labels: np.ndarray) -> Conten
         nonlocal state
         history = []
         for chosen in shuffler.permutation(len(images)).reshape(job["steps"], -1):
-            state, metrics = step(state, images[chosen], labels[chosen])
+            state, metrics = step(state, frozen, images[chosen], labels[chosen])
             history.append(metrics)
         return np.mean(jax.device_get(history), axis=0)
 
     def infer() -> object:
-        variables = {"params": state[0], **state[1]}
+        variables = {"params": patterns.merge(state[0], frozen), **state[1]}
         return np.concatenate([predict(variables, x) for x in np.split(images, job["steps"])])
 
     return Contender(train, infer, count)

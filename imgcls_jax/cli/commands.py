@@ -37,6 +37,8 @@ class Evaluate(Command):
     run: RunFolder
     data: str | None = None
     """Other data to score on, in place of the run's test images."""
+    tta: TTA | None = None
+    """Also score the mean over these views of each image. None: as the run did."""
 
     def execute(self) -> None:
         from imgcls_jax import evaluate, open_run
@@ -44,7 +46,7 @@ class Evaluate(Command):
         from imgcls_jax.reports.tables import result_text
 
         prepare_process()
-        evaluation = evaluate(open_run(self.run), self.data, self.reading)
+        evaluation = evaluate(open_run(self.run), self.data, self.reading, self.tta)
         report(evaluation.summary(), result_text, self.json)
 
 

@@ -12,7 +12,7 @@ from imgcls_jax.data.splitting import recorded_test_set, unseen_test_set
 from imgcls_jax.errors import UserError
 from imgcls_jax.evaluation.metrics import Outcome, compute_logits
 from imgcls_jax.evaluation.score import count_numbers, score, size_mibit
-from imgcls_jax.evaluation.views import with_views
+from imgcls_jax.evaluation.views import TTA, with_views
 from imgcls_jax.store.run import SPLIT, Run
 
 
@@ -20,7 +20,7 @@ from imgcls_jax.store.run import SPLIT, Run
 class Evaluation(Outcome):
     parameters: int
     best_epoch: int
-    accuracy_tta: float | None  # if the run asked for it
+    accuracy_tta: float | None
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -37,19 +37,22 @@ class Evaluation(Outcome):
 
 
 def evaluate(
-    run: Run, data: str | Path | None = None, reading: ReadOptions | None = None
+    run: Run,
+    data: str | Path | None = None,
+    reading: ReadOptions | None = None,
+    tta: TTA | None = None,
 ) -> Evaluation:
     """Score the best checkpoint on the run's own test images, or on other `data`.
 
     Of other data it takes the test split or, if there is none, every image that the run has neither
-    trained nor validated on.
+    trained nor validated on. `tta` defaults to the run's own.
     """
     record = files.read_json(run.folder / SPLIT)
     if data is not None:
         reading = run.reading_with(reading)
         dataset = load_dataset(data, reading, run.image_shape)
         test = unseen_test_set(dataset, record, reading.skip_bad)
-        return evaluate_on(run, test.with_classes(run.class_names))
+        return evaluate_on(run, test.with_classes(run.class_names), tta)
     try:
         dataset = load_dataset(run.config["source"], run.reading_with(None), run.image_shape)
     except UserError as error:
@@ -57,13 +60,13 @@ def evaluate(
     test = recorded_test_set(dataset, record).with_classes(run.class_names)
     if relabelled := int((test.labels != record["test_labels"]).sum()):
         terminal.say(f"{relabelled:,} test images have been relabelled since the run.")
-    return evaluate_on(run, test)
+    return evaluate_on(run, test, tta)
 
 
-def evaluate_on(run: Run, test: Dataset) -> Evaluation:
+def evaluate_on(run: Run, test: Dataset, tta: TTA | None = None) -> Evaluation:
     logits = compute_logits(run.classify, test)
     accuracy_tta = None
-    if (tta := run.config["settings"].get("tta", "off")) != "off":
+    if (tta := tta or run.config["settings"].get("tta", "off")) != "off":
         accuracy_tta = Outcome(test, with_views(logits, run.classify, test, tta)).accuracy
     parameters, best_epoch = count_numbers(run.variables), int(run.best["epoch"])
     return Evaluation(test, logits, parameters, best_epoch, accuracy_tta)

@@ -80,8 +80,9 @@ def _dense_conv(maps: Maps, kernel: Kernel, window: Window) -> Maps:
     rows, columns, inputs, outputs = kernel.shape
     if (rows, columns, *window.strides) == (3, 3, 1, 1) and product_dtype() == jnp.float32:
         size = maps.shape[1] + sum(window.row_pads) - 2, maps.shape[2] + sum(window.column_pads) - 2
-        if winograd.pays(len(maps), *size, inputs, outputs):
-            return _winograd_conv(maps, kernel, window)
+        slices = _slices(maps, numbers_a_pixel=3 * (inputs + outputs))
+        if winograd.pays(len(maps) // slices, *size, inputs, outputs):
+            return _winograd_conv(maps, kernel, window, slices)
     # With few inputs, or with strides, whole patches are the smaller copy.
     if (rows - 1) * inputs <= outputs or window.strides != (1, 1):
         return _convolve(maps, kernel.reshape(-1, outputs), window, Window(), product_dtype())
@@ -92,11 +93,10 @@ def _dense_conv(maps: Maps, kernel: Kernel, window: Window) -> Maps:
     return _convolve(maps, matrix, across, down, product_dtype())
 
 
-def _winograd_conv(maps: Maps, kernel: Kernel, window: Window) -> Maps:
+def _winograd_conv(maps: Maps, kernel: Kernel, window: Window, slices: int) -> Maps:
     def convolve(maps: Maps) -> Maps:
         return winograd.convolve(_pad(maps, window.row_pads, window.column_pads), kernel)
 
-    slices = _slices(maps, numbers_a_pixel=3 * sum(kernel.shape[2:]))
     # A slice's tiles are made again for the gradient, which is as quick as storing them.
     return _by_slices(jax.checkpoint(convolve) if slices > 1 else convolve, slices, maps)
 

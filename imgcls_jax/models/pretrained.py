@@ -34,10 +34,10 @@ def load_pretrained(
         if array.ndim > 1:  # PyTorch has outputs, inputs, and then the window
             array = np.moveaxis(array, (0, 1), (-1, -2))
         if array.shape != fresh.shape:
-            raise UserError(f"{source} is for another network: it has no {name} of this shape.")
+            raise UserError(f"{source} does not fit: it has no {name} of shape {fresh.shape}.")
         flat[path] = array
     if unused := [x for x in stored if not x.startswith("fc.") and "num_batches" not in x]:
-        raise UserError(f"{source} is for another network: this one has no {unused[0]}.")
+        raise UserError(f"{source} does not fit: this network has no {unused[0]}.")
     return unflatten_dict(flat)
 
 
@@ -48,9 +48,11 @@ def _read(source: str | Path) -> dict[str, np.ndarray]:
     except ImportError:
         raise UserError('Pretrained weights need pip install -e ".[pretrained]".') from None
     folder = Path(source).expanduser()
+    # What starts in a folder that is here is a path, even if the rest is mistyped.
+    is_local = (
+        isinstance(source, Path) or source.startswith(".") or Path(*folder.parts[:1]).exists()
+    )
     try:
-        # A path is never sent to the hub, even a mistyped one.
-        is_local = isinstance(source, Path) or source.startswith((".", "/", "~")) or folder.exists()
         path = folder / FILE if is_local else huggingface_hub.hf_hub_download(str(source), FILE)
         return safetensors.numpy.load_file(path)
     except Exception as error:  # the hub, its HTTP client and safetensors share no base class

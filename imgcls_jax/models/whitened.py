@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from imgcls_jax import layers
+from imgcls_jax.errors import UserError
 from imgcls_jax.models.initializers import identity_first
 
 
@@ -39,6 +40,8 @@ class WhitenedCNN(nn.Module):
 
 def whiten(variables: dict[str, Any], images: Float[np.ndarray, "n h w c"]) -> dict[str, Any]:
     """Set the first layer so that its outputs on `images` are uncorrelated, with variance 1."""
+    if "whiten" not in variables["params"]:
+        raise UserError('models.whiten needs a convolution named "whiten", as WhitenedCNN has.')
     shape = variables["params"]["whiten"]["kernel"].shape
     windows = np.lib.stride_tricks.sliding_window_view(images, shape[:3], axis=(1, 2, 3))
     patches = windows.reshape(-1, np.prod(shape[:3]))

@@ -41,25 +41,24 @@ class Trainer:
     batch_size: int
     steps_per_epoch: int
 
-    def initial_state(self) -> TrainState:
-        experiment, images = self.experiment, self.data[0]
-
-        def initialise(variables: dict[str, Any]) -> dict[str, Any]:
-            if experiment.initialise is None:
-                return variables
-            count = min(self.size, -(-SAMPLE_PIXELS // (images.shape[1] * images.shape[2])))
-            sample = images[np.ravel(self.order(0))[:count]]
-            pixels = rescale(sample / 255, experiment.pixel_range)
-            return experiment.initialise(variables, np.asarray(pixels))
-
+    def initial_state(self, *, only_shapes_matter: bool = False) -> TrainState:
+        wanted = self.experiment.initialise and not only_shapes_matter
         return create_state(
             self.model,
             self.optimizer,
-            images.shape[1:],
-            experiment.seed,
-            initialise=initialise,
-            frozen=experiment.frozen,
+            self.data[0].shape[1:],
+            self.experiment.seed,
+            initialise=self._initialise if wanted else None,
+            frozen=self.experiment.frozen,
         )
+
+    def _initialise(self, variables: dict[str, Any]) -> dict[str, Any]:
+        assert self.experiment.initialise
+        images = self.data[0]
+        count = min(self.size, -(-SAMPLE_PIXELS // (images.shape[1] * images.shape[2])))
+        sample = images[np.ravel(self.order(0))[:count]]
+        pixels = rescale(sample / 255, self.experiment.pixel_range)
+        return self.experiment.initialise(variables, np.asarray(pixels))
 
     def order(self, epoch: int) -> Order:
         """The images of each step. The last batch is filled up from the start of the epoch."""

@@ -3,16 +3,17 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import flax.core
 import flax.linen as nn
 import flax.struct
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
-from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, Int, UInt32
 
+from imgcls_jax import patterns
 from imgcls_jax.errors import UserError
-from imgcls_jax.patterns import first_matches
 
 
 class TrainState(flax.struct.PyTreeNode):
@@ -25,8 +26,7 @@ class TrainState(flax.struct.PyTreeNode):
 
     @property
     def variables(self) -> dict[str, Any]:
-        params = flatten_dict(self.params) | flatten_dict(self.frozen_params)
-        return {"params": unflatten_dict(params), **self.buffers}
+        return {"params": patterns.merge(self.params, self.frozen_params), **self.buffers}
 
     @property
     def variables_to_score(self) -> dict[str, Any]:
@@ -68,18 +68,21 @@ def create_state(
 
     @jax.jit
     def assemble(buffers: dict[str, Any], key_data: Array) -> TrainState:
-        params, frozen_params = _split(buffers.pop("params"), frozen)
+        params, frozen_params = patterns.split(buffers.pop("params"), frozen)
+        if not params:
+            raise UserError("Every parameter is frozen. Leave some to train.")
         # Copies, since a step cannot reuse memory that the optimizer's state shares with `params`.
         optimizer_state = jax.tree.map(jnp.copy, optimizer.init(params))
         return TrainState(jnp.int32(0), key_data, params, frozen_params, buffers, optimizer_state)
 
     variables, key_data = draw(jax.random.key(seed))
-    return assemble(initialise(variables) if initialise else variables, key_data)
+    return assemble(_initialised(variables, initialise) if initialise else variables, key_data)
 
 
-def _split(params: Any, frozen: Sequence[str]) -> tuple[Any, Any]:
-    flat, matches = flatten_dict(params), first_matches(params, frozen)
-    fixed = {path: flat.pop(path) for path, pattern in matches.items() if pattern is not None}
-    if not flat:
-        raise UserError("Every parameter is frozen. Leave some to train.")
-    return unflatten_dict(flat), unflatten_dict(fixed)
+def _initialised(variables: dict[str, Any], initialise: Callable[..., Any]) -> dict[str, Any]:
+    shapes = jax.tree.map(np.shape, variables)
+    dtypes = jax.tree.map(jnp.result_type, variables)
+    variables = flax.core.unfreeze(initialise(variables))
+    if jax.tree.map(np.shape, variables) != shapes:
+        raise UserError("initialise must return all the variables, each in the shape that it had.")
+    return jax.tree.map(jnp.asarray, variables, dtypes)

@@ -37,6 +37,8 @@ def test_a_run_reports_both_accuracies_from_its_folder(finished, tmp_path, no_re
     assert result["test_accuracy"] == np.mean(plain.argmax(1) == labels)
     assert result["test_accuracy_tta"] == np.mean(both.argmax(1) == labels)
     assert result["test_accuracy"] != result["test_accuracy_tta"] == evaluation.accuracy_tta
+    assert evaluate(stored, tta="off").accuracy_tta is None
+    assert evaluate(finished, tta="flip").accuracy_tta is not None
 
     np.savez(tmp_path / "new.npz", x=images[:5], y=labels[:5])
     confidences = [x.confidences[0] for x in predict(stored, tmp_path / "new.npz", tta="flip")]

@@ -77,8 +77,8 @@ def test_logits_are_pytorchs(network, depths, bottleneck, expected, tmp_path):
     ("options", "message"),
     [
         ({"depths": (1, 2)}, "it has no layer2.1"),
-        ({"depths": (1,)}, "this one has no layer2.0"),
-        ({"depths": (1, 1), "bottleneck": True}, "another network"),
+        ({"depths": (1,)}, "this network has no layer2.0"),
+        ({"depths": (1, 1), "bottleneck": True}, "does not fit"),
     ],
 )
 def test_weights_of_another_network_are_refused(options, message, tmp_path):
@@ -111,4 +111,6 @@ def test_fine_tuning_keeps_and_counts_the_frozen_weights(photos, tmp_path, no_re
     np.testing.assert_allclose(statistics["bn1"]["var"], weights["bn1.running_var"], rtol=1e-6)
     assert not np.allclose(params["layer1_0"]["bn1"]["scale"], weights["layer1.0.bn1.weight"])
     assert finished.result["test_accuracy"] == 1
+    (tmp_path / "weights/model.safetensors").unlink()
+    assert run(experiment, tmp_path / "run", resume=True).result == finished.result
     assert finished.result["parameters"] == sum(x.size for x in weights.values() if x.ndim)

@@ -16,6 +16,7 @@ from imgcls_jax import UserError, losses, models, optimizers, run, schedules
 from imgcls_jax.training.loop import Loop, make_trainer
 
 RATE = optax.constant_schedule(0.1)
+AVERAGED = optimizers.averaged(optax.sgd)
 IMAGES, LABELS = noise(16, 4, 4, 1), np.arange(16, dtype=np.int32) % 3
 
 
@@ -91,11 +92,16 @@ def test_the_first_pattern_chooses_the_optimizer():
         ({"optimizer": optimizers.grouped({"*/bias": optax.sgd})}, "takes Dense_0/kernel"),
         ({"optimizer": optimizers.grouped({"*": optax.sgd, "*/bias": optax.sgd})}, "left for"),
         ({"optimizer": optimizers.muon}, "muon takes only kernels"),
+        ({"optimizer": optimizers.grouped({"*/bias": AVERAGED, "*": optax.sgd})}, "around grouped"),
+        ({"schedule": partial(schedules.linear, warmup=500)}, "warmup must be a fraction"),
+        ({"initialise": lambda variables, images: None}, "must return all the variables"),
+        ({"initialise": lambda variables, images: variables["params"]}, "must return all"),
+        ({"initialise": models.whiten}, "needs a convolution named"),
     ],
 )
 def test_mistakes_are_named(changes, message):
-    trainer = trainer_for(**changes)
     with pytest.raises(UserError, match=message):
+        trainer = trainer_for(**changes)
         Loop(trainer, trainer.initial_state())
 
 
@@ -110,12 +116,18 @@ def test_frozen_parameters_escape_even_weight_decay():
     }
 
 
+def test_patterns_may_overlap_and_the_last_group_may_be_empty():
+    optimizer = optimizers.grouped({"Dense_1/*": optax.sgd, "*": optax.adam})
+    state = trainer_for(frozen=("Dense_0/*", "Dense_0/bias"), optimizer=optimizer).initial_state()
+    assert (list(state.frozen_params), list(state.params)) == (["Dense_0"], ["Dense_1"])
+
+
 def test_initialise_sees_training_images_as_the_model_does():
     def initialise(variables, images):
         np.testing.assert_allclose(
             np.sort(images, None), np.sort(IMAGES, None) / 127.5 - 1, 0, 1e-6
         )
-        return jax.tree.map(lambda x: np.full(x.shape, 3.0), variables)
+        return jax.tree.map(lambda x: np.full(x.shape, 3, np.float16), variables)
 
     state = trainer_for(initialise=initialise, pixel_range=(-1, 1)).initial_state()
     assert all(np.all(x == 3) and x.dtype == np.float32 for x in jax.tree.leaves(state.params))
