@@ -14,10 +14,10 @@ WEIGHTS = "timm/resnet18.a1_in1k"  # on Hugging Face; or a folder that holds mod
 
 experiment = Experiment(
     data="photos",
-    image_size=224,
+    image_size=192,
     model=partial(models.ResNet18, fixed_statistics=True),
     initialise=partial(models.load_pretrained, source=WEIGHTS),
-    frozen=("conv1/*", "bn1/*", "layer[12]_*"),
+    frozen=("conv1/*", "bn1/*", "layer[123]_*"),
     augment=augment.compose(
         partial(augment.flip, alternate=True), partial(augment.random_resized_crop, area=(0.5, 1))
     ),

@@ -14,7 +14,7 @@ from tyro.conf import Suppress
 from imgcls_jax.batch import Augmentation, PerExample
 from imgcls_jax.data.options import ReadOptions, check_image_size
 from imgcls_jax.errors import UserError
-from imgcls_jax.evaluation.views import TTA
+from imgcls_jax.evaluation import TTA
 from imgcls_jax.layers.device import Precision
 from imgcls_jax.optimizers import Optimizer
 from imgcls_jax.schedules import constant

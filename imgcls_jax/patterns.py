@@ -24,7 +24,8 @@ def first_matches(params: Any, patterns: Sequence[str]) -> dict[tuple[str, ...],
 
 def split(params: Any, patterns: Sequence[str]) -> tuple[Any, Any]:
     """The parameters that fit no pattern, and those that fit any."""
-    flat, chosen = flatten_dict(params), {}
+    flat = flatten_dict(params)
+    chosen: dict[tuple[str, ...], Any] = {}
     for pattern in patterns:
         matches = first_matches(params, [pattern])
         chosen |= {path: flat[path] for path, match in matches.items() if match is not None}

@@ -12,7 +12,7 @@ from tyro.conf import Positional, arg
 from imgcls_jax import terminal
 from imgcls_jax.cli.output import report
 from imgcls_jax.data.options import ReadOptions
-from imgcls_jax.evaluation.views import TTA
+from imgcls_jax.evaluation import TTA
 
 RunFolder = Annotated[Positional[Path], arg(metavar="RUN", help="The run's folder.")]
 Data = Annotated[

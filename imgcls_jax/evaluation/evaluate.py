@@ -10,9 +10,10 @@ from imgcls_jax.data.loading import load_dataset
 from imgcls_jax.data.options import ReadOptions
 from imgcls_jax.data.splitting import recorded_test_set, unseen_test_set
 from imgcls_jax.errors import UserError
+from imgcls_jax.evaluation import TTA
 from imgcls_jax.evaluation.metrics import Outcome, compute_logits
 from imgcls_jax.evaluation.score import count_numbers, score, size_mibit
-from imgcls_jax.evaluation.views import TTA, with_views
+from imgcls_jax.evaluation.views import with_views
 from imgcls_jax.store.run import SPLIT, Run
 
 

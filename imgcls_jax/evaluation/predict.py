@@ -12,8 +12,9 @@ from imgcls_jax.data.loading import open_source
 from imgcls_jax.data.options import ReadOptions
 from imgcls_jax.data.source import Example, Problem, Source, refuse_or_skip, set_aside
 from imgcls_jax.errors import UserError
+from imgcls_jax.evaluation import TTA
 from imgcls_jax.evaluation.metrics import compute_logits, inference_batch_size, log_softmax
-from imgcls_jax.evaluation.views import TTA, with_views
+from imgcls_jax.evaluation.views import with_views
 from imgcls_jax.store.run import Run
 
 

@@ -1,14 +1,13 @@
 """Test-time augmentation: the mean of the logits over fixed views of each image."""
 
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from imgcls_jax.data.dataset import Dataset
+from imgcls_jax.evaluation import TTA
 from imgcls_jax.evaluation.metrics import Classify, Logits, compute_logits
-
-TTA = Literal["off", "flip", "flip_and_shift"]
 
 
 class View(NamedTuple):
