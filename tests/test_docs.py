@@ -1,0 +1,29 @@
+"""The manual's Python runs, and its links lead somewhere."""
+
+import re
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+
+
+def run_examples(page):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
+    names = {"__name__": "manual"}
+    exec("\n".join(blocks).replace("epochs=5", "epochs=1"), names)
+    return names
+
+
+def test_the_experiment_examples_run_in_order(no_report):
+    names = run_examples("experiments.md")
+    assert names["evaluation"].accuracy > 0.6
+    assert names["sums"]["images"] == 4
+
+
+def test_the_recipe_example_runs(no_report):
+    assert run_examples("recipes.md")["result"]["test_accuracy_tta"] > 0.6
+
+
+def test_links():
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
