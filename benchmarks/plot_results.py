@@ -6,7 +6,14 @@ from pathlib import Path
 from imgcls_jax.reports.drawing import BLUE, GREEN, ORANGE, RED, figure
 
 DOCS = Path(__file__).parents[1] / "docs"
-COLOURS = {"CIFAR-10": BLUE, "Fashion-MNIST": ORANGE, "Photographs": GREEN, "MNIST": RED}
+COLOURS = {
+    "CIFAR-10": BLUE,
+    "CIFAR-100": "grey",
+    "MNIST": RED,
+    "Fashion-MNIST": ORANGE,
+    "Photographs": GREEN,
+}
+CROWDED = ("fashion_small_cnn", "fashion_dnn")  # their labels go on the left
 
 
 def read_rows() -> list[dict[str, str]]:
@@ -23,14 +30,18 @@ def plot(rows: list[dict[str, str]]) -> None:
     with figure(DOCS / "images/results.png", 11, 4.6) as drawing:
         panels = drawing.subplots(1, 2, sharey=True)
         for axes, column in zip(panels, ("Numbers", "Seconds"), strict=True):
-            for data, colour in (COLOURS | {"CIFAR-100": "grey"}).items():
+            for data, colour in COLOURS.items():
                 chosen = [row for row in rows if row["Data"] == data and row[column]]
                 x, y = ([first_number(row[key]) for row in chosen] for key in (column, "Accuracy"))
                 axes.scatter(x, y, color=colour, label=data)
                 for row, *point in zip(chosen, x, y, strict=True):
                     name = re.findall(r"\w+", row["Script and flags"])[0]
-                    axes.annotate(name, point, (5, -3), textcoords="offset points", size=7)
+                    side, offset = ("right", -5) if name in CROWDED else ("left", 5)
+                    axes.annotate(
+                        name, point, (offset, -2), textcoords="offset points", size=7, ha=side
+                    )
             axes.set(xscale="log", xlabel=column.lower())
+            axes.xaxis.set_major_formatter("{x:,.0f}")
             axes.margins(x=0.2)
         panels[0].set(title="Accuracy against size", ylabel="test accuracy, %")
         panels[1].set(title="Accuracy against time, on two Zen 3 cores")
