@@ -36,10 +36,9 @@ def write_job(folder: Path, script: Path, changes: dict[str, Any], trace: Path) 
     train = load_splits(experiment).train
     classes, batch_size = len(train.class_names), min(experiment.batch_size, len(train))
     cost = _step_cost(experiment, (batch_size, *train.image_shape), classes)
-    steps = len(train) // batch_size
-    if jax.default_backend() == "cpu":  # about a second's worth; an accelerator gets them all
-        seconds = cost["flops"] / 4e11 + cost["bytes accessed"] / 5e10
-        steps = min(steps, max(2, round(1 / seconds)))
+    cpu_seconds = cost["flops"] / 4e11 + cost["bytes accessed"] / 5e10
+    enough = max(2, round(1 / cpu_seconds)) if jax.default_backend() == "cpu" else 400
+    steps = min(len(train) // batch_size, enough)
     chosen = np.random.default_rng(0).permutation(len(train))[: steps * batch_size]
     np.save(folder / "images.npy", train.images(chosen))
     np.save(folder / "labels.npy", train.labels[chosen])

@@ -45,14 +45,21 @@ OURS = "imgcls-jax"
 ENTRIES = {OURS: Entry("ours", {}, {}), "plain Flax": Entry("plain_flax", {}, {})}
 
 
-def peer_entries() -> dict[str, Entry]:
-    """bfloat16 races only on hardware that has it. Emulated, it is nobody's best."""
+def peer_entries(python: str) -> dict[str, Entry]:
+    """Those that `python` has. bfloat16 races only on hardware that has it."""
     entries = {"Keras": Entry("with_keras", {}, {}), "PyTorch": Entry("with_torch", {}, {})}
     best = device.resolve_precision("auto")
     for precision, compiled in dict.fromkeys([("float32", False), (best, False), (best, True)]):
         options = {"tuned": True, "bfloat16": precision == "bfloat16", "compiled": compiled}
         name = f"PyTorch tuned, {precision}" + ", compiled" * compiled
         entries[name] = Entry("with_torch", options, ALLOCATOR)
+    for library in ("keras", "torch"):
+        find = f"import importlib.util as u, sys; sys.exit(u.find_spec('{library}') is None)"
+        if subprocess.run([python, "-c", find], check=False).returncode:
+            terminal.say(f"Not racing {library}, which {python} does not have.")
+            entries = {name: x for name, x in entries.items() if x.module != f"with_{library}"}
+    if not entries:
+        raise UserError('There is no peer to race. Run pip install -e ".[peers]".')
     if best != "float32":
         entries[f"{OURS}, float32"] = Entry("ours", {"precision": "float32"}, {})
     return entries
@@ -67,7 +74,7 @@ def race(
         job = write_job(folder, script, changes, trace or folder)
         if peer_python and job["network"] is None:
             terminal.say(f"{script.stem} has no translation to Keras and PyTorch.")
-        entries = ENTRIES | (peer_entries() if peer_python and job["network"] else {})
+        entries = ENTRIES | (peer_entries(peer_python) if peer_python and job["network"] else {})
         workers, first = {}, {}
         for name, entry in entries.items():
             terminal.say(f"{script.stem}: starting {name}")

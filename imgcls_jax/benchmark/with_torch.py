@@ -1,6 +1,7 @@
 """PyTorch as a contender."""
 
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,8 @@ import torch
 from torch import nn
 
 from imgcls_jax.benchmark.worker import Contender
+
+Step = Callable[[torch.Tensor], None]
 
 
 class Skip(nn.Sequential):
@@ -25,6 +28,7 @@ def build(
 ) -> Contender:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     torch.backends.cudnn.benchmark = tuned
+    torch.backends.cuda.matmul.allow_tf32 = tuned  # as JAX does by default
     layout = torch.channels_last if tuned else torch.contiguous_format
     pixels = (
         torch.from_numpy(images).permute(0, 3, 1, 2).contiguous(memory_format=layout).to(device)
@@ -38,33 +42,59 @@ def build(
     count = sum(x.numel() for x in model.state_dict().values() if x.is_floating_point())
     make = partial(torch.optim.SGD, momentum=network["momentum"])
     make = partial(torch.optim.Adam) if network["optimizer"] == "adam" else make
-    optimizer = make(model.parameters(), lr=job["learning_rate"], fused=tuned or None)
-    mode = "reduce-overhead" if device == "cuda" else None
-    call = torch.compile(model, mode=mode) if compiled else model
+    graphed = tuned and device == "cuda"
+    capturable = {"capturable": True} if graphed and network["optimizer"] == "adam" else {}
+    optimizer = make(model.parameters(), lr=job["learning_rate"], fused=tuned or None, **capturable)
+    call = torch.compile(model) if compiled else model
+    totals = torch.zeros(2, device=device)
 
     def forward(batch: torch.Tensor) -> torch.Tensor:
         scaled = batch.contiguous(memory_format=layout) * ((high - low) / 255)
-        with torch.autocast(device, torch.bfloat16, enabled=bfloat16):
+        with torch.autocast(device, torch.bfloat16, enabled=bfloat16, cache_enabled=not graphed):
             return call(scaled + low if low else scaled).float()
+
+    def step(chosen: torch.Tensor) -> None:
+        logits, wanted = forward(pixels[chosen]), targets[chosen]
+        loss = nn.functional.cross_entropy(logits, wanted)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        totals.add_(torch.stack([loss.detach(), (logits.argmax(1) == wanted).sum()]))
+
+    @cache
+    def quickest_step() -> Step:
+        return _as_cuda_graph(step, job["batch_size"]) if graphed else step
 
     def train() -> object:
         model.train()
-        totals = torch.zeros(2, device=device)
         for chosen in torch.randperm(len(pixels), device=device).view(job["steps"], -1):
-            logits, wanted = forward(pixels[chosen]), targets[chosen]
-            loss = nn.functional.cross_entropy(logits, wanted)
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
-            totals += torch.stack([loss.detach(), (logits.argmax(1) == wanted).sum()])
+            quickest_step()(chosen)
         return totals.tolist()
 
     def infer() -> object:
         model.eval()
         with torch.no_grad():
-            return torch.cat([forward(x).clone() for x in pixels.split(job["batch_size"])]).cpu()
+            return torch.cat([forward(x) for x in pixels.split(job["batch_size"])]).cpu()
 
     return Contender(train, infer, count)
+
+
+def _as_cuda_graph(step: Step, batch_size: int) -> Step:
+    """The whole step as one launch, which is how PyTorch keeps a GPU busy with a small network."""
+    chosen = torch.arange(batch_size, device="cuda")
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):  # compiling and tuning cannot be recorded
+        for _ in range(3):
+            step(chosen)
+    torch.cuda.synchronize()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        step(chosen)
+
+    def replay(indices: torch.Tensor) -> None:
+        chosen.copy_(indices)
+        graph.replay()
+
+    return replay
 
 
 def _layers(specs: list[list], tuned: bool) -> list[nn.Module]:
