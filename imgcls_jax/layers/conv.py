@@ -1,17 +1,17 @@
 """Convolution on a CPU as one matrix product, which XLA runs faster than its own convolution.
 
-A window is split in two. `_spread` lays the shifts of one part side by side on the channel axis,
-the product mixes channels, and `_collect` adds up the shifts of the other part. For a 3x3 window
+A window is split in two. `spread` lays the shifts of one part side by side on the channel axis,
+the product mixes channels, and `collect` adds up the shifts of the other part. For a 3x3 window
 that copies the maps three times where a matrix of whole patches would copy them nine times. Each of
 the two is the transpose of the other, so the gradient is made of the same pieces.
 
-Wide 3x3 convolutions in float32 go to `winograd` instead.
+Wide 3x3 convolutions in float32 go to `winograd` instead, and depthwise ones to `depthwise`.
 """
 
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -19,28 +19,15 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from imgcls_jax.layers import winograd
-from imgcls_jax.layers.mode import is_portable, is_tuned, materialise, product_dtype
+from imgcls_jax.layers import depthwise, winograd
+from imgcls_jax.layers.mode import is_portable, is_tuned, product_dtype
 from imgcls_jax.layers.products import product, sum_of_outer_products, transposed
+from imgcls_jax.layers.windows import Kernel, Maps, Window, collect, fit, pad, spread
 
 LARGEST_WINDOW = 49  # each position is unrolled
 NUMBERS_A_SLICE = 2**22
 
-Maps = Float[Array, "batch height width channels"]
-Kernel = Float[Array, "rows columns inputs outputs"]
 Matrix = Float[Array, "inputs outputs"]
-Pads = tuple[int, int]
-
-
-class Window(NamedTuple):
-    rows: int = 1
-    columns: int = 1
-    row_pads: Pads = (0, 0)
-    column_pads: Pads = (0, 0)
-    strides: tuple[int, ...] = (1, 1)
-
-    def offsets(self) -> list[tuple[int, int]]:
-        return [(i, j) for i in range(self.rows) for j in range(self.columns)]
 
 
 def _route(
@@ -54,13 +41,13 @@ def _route(
         (_, height, width, inputs), (rows, columns, _, outputs) = maps.shape, kernel.shape
         if isinstance(padding, str):
             padding = lax.padtype_to_pads((height, width), (rows, columns), strides, padding)
-        row_pads, column_pads = map(_fit, (height, width), (rows, columns), padding, strides)
+        row_pads, column_pads = map(fit, (height, width), (rows, columns), padding, strides)
         window = Window(rows, columns, row_pads, column_pads, tuple(strides))
         has_output = height + sum(row_pads) >= rows and width + sum(column_pads) >= columns
         if has_output and options["feature_group_count"] == 1 and is_tuned():
             return _dense_conv(maps, kernel, window)
         if has_output and options["feature_group_count"] == inputs == outputs:
-            return _depthwise_conv(maps, kernel, window)
+            return depthwise.convolve(maps, kernel, window)
     return lax.conv_general_dilated(maps, kernel, strides, padding, **options)
 
 
@@ -68,12 +55,6 @@ class Conv(nn.Conv):
     """`flax.linen.Conv`."""
 
     conv_general_dilated: Callable[..., Array] | None = _route
-
-
-def _depthwise_conv(maps: Maps, kernel: Kernel, window: Window) -> Maps:
-    taps = kernel.reshape(-1, kernel.shape[-1])
-    terms = [shifted * tap for shifted, tap in zip(_shifts(maps, window), taps, strict=True)]
-    return materialise(sum(terms[1:], terms[0]))
 
 
 def _dense_conv(maps: Maps, kernel: Kernel, window: Window) -> Maps:
@@ -95,7 +76,7 @@ def _dense_conv(maps: Maps, kernel: Kernel, window: Window) -> Maps:
 
 def _winograd_conv(maps: Maps, kernel: Kernel, window: Window, slices: int) -> Maps:
     def convolve(maps: Maps) -> Maps:
-        return winograd.convolve(_pad(maps, window.row_pads, window.column_pads), kernel)
+        return winograd.convolve(pad(maps, window.row_pads, window.column_pads), kernel)
 
     # A slice's tiles are made again for the gradient, which is as quick as storing them.
     return _by_slices(jax.checkpoint(convolve) if slices > 1 else convolve, slices, maps)
@@ -112,7 +93,7 @@ def _forward(
     maps, matrix = maps.astype(dtype), matrix.astype(dtype)
 
     def convolve(maps: Maps) -> Maps:
-        return _collect(product(_spread(maps, before), matrix), after)
+        return collect(product(spread(maps, before), matrix), after)
 
     return _by_slices(convolve, _slices(maps, sum(matrix.shape)), maps), (maps, matrix)
 
@@ -124,9 +105,9 @@ def _backward(
     reverse = transposed(matrix)
 
     def differentiate(maps: Maps, gradient: Maps) -> tuple[Maps, Float[Array, "1 inputs outputs"]]:
-        gradient = _spread(gradient.astype(dtype), after)
-        dmatrix = sum_of_outer_products(_spread(maps, before), gradient)
-        return _collect(product(gradient, reverse), before), dmatrix[None]
+        gradient = spread(gradient.astype(dtype), after)
+        dmatrix = sum_of_outer_products(spread(maps, before), gradient)
+        return collect(product(gradient, reverse), before), dmatrix[None]
 
     dmaps, dmatrices = _by_slices(differentiate, _slices(maps, sum(matrix.shape)), maps, gradient)
     return dmaps, dmatrices.sum(0)
@@ -150,39 +131,3 @@ def _by_slices(function: Callable[..., Any], slices: int, *batches: Maps) -> Any
 
 
 _convolve.defvjp(_forward, _backward)
-
-
-def _spread(maps: Maps, window: Window) -> Maps:
-    return jnp.concatenate(_shifts(maps, window), axis=-1)
-
-
-def _collect(maps: Maps, window: Window) -> Maps:
-    rows, columns, (top, bottom), (left, right), strides = window
-    parts = jnp.split(maps, rows * columns, axis=-1)
-    placed = [
-        _pad(part, (i - top, rows - 1 - i - bottom), (j - left, columns - 1 - j - right), strides)
-        for part, (i, j) in zip(parts, window.offsets(), strict=True)
-    ]
-    return materialise(sum(placed[1:], placed[0]))
-
-
-def _shifts(maps: Maps, window: Window) -> list[Maps]:
-    padded = _pad(materialise(maps), window.row_pads, window.column_pads)
-    batch, height, width, channels = padded.shape
-    height, width = height - window.rows + 1, width - window.columns + 1
-    steps = (1, *window.strides, 1)
-    return [
-        lax.slice(padded, (0, i, j, 0), (batch, i + height, j + width, channels), steps)
-        for i, j in window.offsets()
-    ]
-
-
-def _pad(maps: Maps, row_pads: Pads, column_pads: Pads, strides: Sequence[int] = (1, 1)) -> Maps:
-    """Negative pads crop, and strides put zeros between the pixels."""
-    config = [(0, 0, 0), (*row_pads, strides[0] - 1), (*column_pads, strides[1] - 1), (0, 0, 0)]
-    return lax.pad(maps, jnp.zeros((), maps.dtype), config)
-
-
-def _fit(size: int, window: int, pads: Pads, stride: int) -> Pads:
-    """Crop the pixels beyond the last window, so that `_collect` gets back to the same size."""
-    return pads[0], pads[1] - (size + sum(pads) - window) % stride
