@@ -1,6 +1,7 @@
 """The ways a command ends early without a traceback."""
 
 from pathlib import Path
+from signal import SIGINT
 
 
 class UserError(Exception):
@@ -8,8 +9,8 @@ class UserError(Exception):
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C during training. Every finished epoch is in `folder`."""
+    """Ctrl-C or SIGTERM during a run, which can go on from what is in `folder`."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, signal: int = SIGINT) -> None:
         super().__init__(f"resume with out={str(folder)!r}, resume=True")
-        self.folder = folder
+        self.folder, self.signal = folder, signal

@@ -38,6 +38,8 @@ class Experiment:
     """The peak of the schedule."""
     batch_size: int = 32
     """Images in each step."""
+    accumulate: int = 1
+    """Compute each batch's gradient in this many slices, one after another, to save memory."""
     epochs: int = 10
     """Passes over the training images."""
     seed: int = 0
@@ -56,6 +58,8 @@ class Experiment:
     """Also report the test accuracy of the mean over these views of each image."""
     precision: Precision = "auto"
     """Of training arithmetic; weights stay float32. auto: bfloat16 where the hardware has it."""
+    checkpoint_minutes: float = 10
+    """Within a long epoch, also save this often."""
     comment: str = ""
     """A note to keep with the run."""
     reading: ReadOptions = field(default_factory=ReadOptions)
@@ -78,6 +82,11 @@ class Experiment:
         rules = {
             "epochs": (self.epochs >= 1, "at least 1"),
             "batch_size": (self.batch_size >= 1, "at least 1"),
+            "accumulate": (
+                self.accumulate >= 1 and self.batch_size % self.accumulate == 0,
+                f"a divisor of the batch size, {self.batch_size}",
+            ),
+            "checkpoint_minutes": (self.checkpoint_minutes >= 0, "at least 0"),
             "learning_rate": (0 < self.learning_rate < math.inf, "above 0"),
             "seed": (0 <= self.seed < 2**32, "from 0 to 4294967295"),
             "train_size": (self.train_size is None or self.train_size >= 1, "at least 1"),

@@ -1,7 +1,10 @@
 """Where the project keeps things, and writing them so that a crash leaves no half of one."""
 
+import errno
+import fcntl
 import json
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +14,9 @@ from typing import Any
 import platformdirs
 
 from imgcls_jax.errors import UserError
+
+LOCK = ".imgcls-lock"
+DRAFT = ".partial-"
 
 
 def data_folder() -> Path:
@@ -22,10 +28,43 @@ def data_folder() -> Path:
 def atomic(target: Path) -> Iterator[Path]:
     """Yield a path to make a file or folder at, which becomes `target` if the block succeeds."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent) as scratch:
-        draft = Path(scratch) / target.name
-        yield draft
-        draft.replace(target)
+    try:
+        with tempfile.TemporaryDirectory(prefix=DRAFT, dir=target.parent) as scratch:
+            draft = Path(scratch) / target.name
+            yield draft
+            draft.replace(target)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise UserError(f"The disk is too full to write {target}. Make room.") from error
+        raise
+
+
+@contextmanager
+def built_once(target: Path) -> Iterator[Path]:
+    """`atomic` for a folder, where it is no failure if another process gets there first."""
+    try:
+        with atomic(target) as draft:
+            yield draft
+    except OSError as error:
+        if error.errno not in (errno.ENOTEMPTY, errno.EEXIST) or not target.exists():
+            raise
+
+
+@contextmanager
+def alone_in(folder: Path, *, wait: bool = True) -> Iterator[None]:
+    """Lock `folder`, and clear out the drafts of processes that were killed in it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / LOCK).open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        except BlockingIOError:
+            raise
+        except OSError:
+            pass  # some network and cloud drives have no locks, so a draft there may be in use
+        else:
+            for draft in folder.glob(f"{DRAFT}*"):
+                shutil.rmtree(draft, ignore_errors=True)
+        yield
 
 
 def write_text(path: Path, text: str) -> None:

@@ -2,21 +2,27 @@
 
 import inspect
 import time
+from functools import partial
 from pathlib import Path
 
-from imgcls_jax import files, terminal
+from imgcls_jax import cluster, files, terminal
 from imgcls_jax.data.loading import canonical_name, load_splits
-from imgcls_jax.epochs import finalize, train_and_save
+from imgcls_jax.data.splitting import Splits
+from imgcls_jax.epochs import train_and_save
 from imgcls_jax.errors import Interrupted, UserError
 from imgcls_jax.evaluation.evaluate import evaluate_on
 from imgcls_jax.experiment import Experiment
 from imgcls_jax.layers import device
 from imgcls_jax.reports import tables
 from imgcls_jax.reports.model_summary import model_summary
+from imgcls_jax.resuming import restore
 from imgcls_jax.store import checkpoints, folder
-from imgcls_jax.store.graph import export_graph
-from imgcls_jax.store.run import CHECKPOINTS, RESULT, Run, open_run
-from imgcls_jax.training.loop import Loop, make_trainer
+from imgcls_jax.store.checkpoints import Progress
+from imgcls_jax.store.config import check_processes_agree, make_config
+from imgcls_jax.store.run import CHECKPOINTS, CONFIG, RESULT, Run, open_run
+from imgcls_jax.training.loop import Loop
+from imgcls_jax.training.trainer import make_trainer
+from imgcls_jax.validation import Validator
 
 
 def run(
@@ -32,65 +38,77 @@ def run(
     """
     started = time.perf_counter()
     script = script or calling_script()
-    out = None if out is None else Path(out).expanduser()
     experiment.check()
-    folder.check_target(out, resume)
     device.prepare_process()
+    with folder.claim(out, run_name(script), resume) as out:
+        splits = load_splits(experiment)
+        try:
+            _train(experiment, splits, out, script)
+            return _score(experiment, splits, out, started)
+        except KeyboardInterrupt as stop:
+            if not (out / CONFIG).exists():  # there is nothing to resume
+                raise
+            _draw_curves_so_far(out)
+            raise stop if isinstance(stop, Interrupted) else Interrupted(out) from None
 
-    splits = load_splits(experiment)
-    train = splits.train
+
+def _train(experiment: Experiment, splits: Splits, out: Path, script: Path | None) -> None:
+    train, say = splits.train, partial(_say, out)
     if experiment.patience and not len(splits.validation):
         raise UserError("--patience needs validation images. Add --validation 0.1.")
-    device.check_fits(train.nbytes)
-    trainer = make_trainer(experiment, train.images(), train.labels, len(train.class_names))
-    # Whatever can go wrong with the model does so here, before there is a folder to clean up.
+    config = make_config(experiment, run_name(script), canonical_name(experiment.data), splits)
+    check_processes_agree(config, splits)
+    trainer = make_trainer(experiment, train, train.labels, len(train.class_names))
+    # Whatever can go wrong with the model does so here, before there are files to clean up.
     summary = model_summary(trainer.model, train.image_shape, trainer.num_classes)
+    progress = checkpoints.read_progress(out / CHECKPOINTS) or Progress()
     # A checkpoint has all the weights, so a resume does not need pretrained ones again.
-    progress = checkpoints.read_progress(out / CHECKPOINTS) if resume and out else None
-    state = trainer.initial_state(only_shapes_matter=progress is not None)
-    loop = Loop(trainer, state)
-    graph = export_graph(
-        *finalize(trainer, state.variables), train.image_shape, experiment.pixel_range
-    )
+    state = trainer.initial_state(only_shapes_matter=progress.step > 0)
+    loop, validator = Loop(trainer, state), Validator(trainer, state, splits)
 
-    config = folder.make_config(
-        experiment, run_name(script), canonical_name(experiment.data), splits
-    )
-    if resume and out:
-        folder.take_up(out, config, splits)
-    else:
-        out = folder.create(out, config, splits, script)
+    cluster.by_leader(lambda: folder.record(out, config, splits, script))
+    if progress.step:
+        state, progress = restore(out / CHECKPOINTS, progress, trainer, state, validator, say)
+    cluster.by_leader(lambda: folder.go_on(out, config, validator.graph))
+    for text in filter(None, (tables.run_header(out, config), device.unused_gpu_advice(), summary)):
+        say(text)
+    train_and_save(loop, state, progress, validator, out, say)
 
-    with folder.open_log(out) as log:
 
-        def say(text: str) -> None:
-            terminal.say(text)
-            print(terminal.printable(text), file=log)
+def _score(experiment: Experiment, splits: Splits, out: Path, started: float) -> Run:
+    finished = open_run(out)
+    evaluation = evaluate_on(finished, splits.test)
 
-        say(tables.run_header(out, config))
-        if advice := device.unused_gpu_advice():
-            say(advice)
-        say(summary)
-        try:
-            train_and_save(loop, state, splits, graph, out, say)
-        except KeyboardInterrupt:
-            raise Interrupted(out) from None
-
-        finished = open_run(out)
-        evaluation = evaluate_on(finished, splits.test)
-        result = evaluation.summary() | {
-            "skipped_images": len(train.problems),
-            "train_seconds": sum(row["seconds"] for row in finished.history),
-        }
+    def write() -> None:
         from imgcls_jax.reports.page import write_report  # matplotlib would delay the first step
 
-        write_report(finished, train, evaluation, experiment.augment)
-        if not (resume and (out / RESULT).exists()):  # a finished run keeps its own times
-            result["total_seconds"] = time.perf_counter() - started
+        write_report(finished, splits.train, evaluation, experiment.augment)
+        result = evaluation.summary() | {
+            "skipped_images": len(splits.train.problems),
+            "train_seconds": sum(row["seconds"] for row in finished.history),
+            "total_seconds": time.perf_counter() - started,
+        }
+        if not (out / RESULT).exists():  # a finished run keeps its own times
             files.write_json(out / RESULT, result)
-        print(tables.result_text(result), file=log)
-        say(f"Report: {out / 'report.html'}")
+        folder.log(out, tables.result_text(result))
+
+    cluster.by_leader(write)
+    _say(out, f"Report: {out / 'report.html'}")
     return finished
+
+
+def _draw_curves_so_far(out: Path) -> None:
+    from imgcls_jax.reports.run_figures import curves
+
+    progress = checkpoints.read_progress(out / CHECKPOINTS)
+    if cluster.is_leader() and progress and progress.best:
+        curves(out / "figures" / "curves.png", progress.history, int(progress.best["epoch"]))
+
+
+def _say(out: Path, text: str) -> None:
+    if cluster.is_leader():
+        terminal.say(text)
+        folder.log(out, text)
 
 
 def run_name(script: Path | None) -> str:

@@ -3,6 +3,7 @@
 import io
 import subprocess
 import sys
+import time
 from functools import partial
 
 import numpy as np
@@ -49,3 +50,19 @@ def tiny_experiment(data, **changes):
 def python(*args, **options):
     command = [sys.executable, *map(str, args)]
     return subprocess.run(command, capture_output=True, text=True, check=False, **options)
+
+
+def start_python(*args, **options):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen([sys.executable, *map(str, args)], text=True, **pipes | options)
+
+
+def wait_for(condition, *processes):
+    while not condition():
+        for process in processes:
+            assert process.poll() is None, process.stderr.read()
+        time.sleep(0.002)
+
+
+def without_times(history):
+    return [row | {"seconds": 0} for row in history]

@@ -3,7 +3,6 @@
 import csv
 import json
 import shutil
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,22 +12,16 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from helpers import COLOURS, python, tiny_experiment, write, write_photos
+from helpers import COLOURS, python, tiny_experiment, without_times, write, write_photos
 
 from imgcls_jax import ReadOptions, UserError, evaluate, layers, models, open_run, run
 from imgcls_jax.comparison import run_comparison
 from imgcls_jax.data.loading import load_dataset
-from imgcls_jax.errors import Interrupted
 from imgcls_jax.store import folder
-from imgcls_jax.training.loop import Loop
 
 pytestmark = pytest.mark.usefixtures("no_report")
 LINEAR = partial(models.MLP, hidden=())
 on_cpu = pytest.mark.skipif(jax.default_backend() != "cpu", reason="only the CPU repeats its bits")
-
-
-def without_times(history):
-    return [row | {"seconds": 0} for row in history]
 
 
 def test_a_run_learns_and_fills_its_folder(finished):
@@ -36,7 +29,7 @@ def test_a_run_learns_and_fills_its_folder(finished):
     assert finished.result["test_images"] == 12
     assert {path.name for path in finished.folder.iterdir()} == {
         *("config.json", "split.json", "script.py", "log.txt", "metrics.csv", "result.json"),
-        *("graph.jaxexport", "checkpoints", "figures", "report.html"),
+        *("graph.jaxexport", "checkpoints", "figures", "report.html", ".imgcls-lock"),
     }
     rows = list(csv.DictReader((finished.folder / "metrics.csv").read_text().splitlines()))
     assert [row["epoch"] for row in rows] == list("12345")
@@ -94,47 +87,6 @@ def test_the_seed_decides_the_result(finished, photos, tmp_path):
     same, other = (run(tiny_experiment(photos, seed=seed), tmp_path / str(seed)) for seed in (0, 1))
     np.testing.assert_equal(same.variables, finished.variables)
     assert other.result["test_loss"] != finished.result["test_loss"]
-
-
-@on_cpu
-def test_a_resumed_run_ends_as_an_unbroken_one(finished, photos, tmp_path, monkeypatch):
-    experiment, run_epoch = tiny_experiment(photos), Loop.run_epoch
-
-    def interrupted(self, state, report):
-        if state.step == 6:
-            raise KeyboardInterrupt
-        return run_epoch(self, state, report)
-
-    with monkeypatch.context() as patch, pytest.raises(Interrupted):
-        patch.setattr(Loop, "run_epoch", interrupted)
-        run(experiment, tmp_path)
-    assert len(open_run(tmp_path).history) == 2
-    with pytest.raises(UserError, match=r"learning_rate was 0\.02 and is now 0\.5"):
-        run(replace(experiment, learning_rate=0.5), tmp_path, resume=True)
-    other_photos = write_photos(tmp_path / "other", seed=1)
-    with pytest.raises(UserError, match="images or labels differ"):
-        run(replace(experiment, data=str(other_photos)), tmp_path, resume=True)
-    with folder.open_log(tmp_path), pytest.raises(UserError, match="Another process"):
-        run(experiment, tmp_path, resume=True)
-    resumed = run(experiment, tmp_path, resume=True)
-    np.testing.assert_equal(resumed.variables, finished.variables)
-    assert without_times(resumed.history) == without_times(finished.history)
-
-
-def test_resuming_never_swaps_the_model_under_a_finished_run(photos, tmp_path):
-    def signed(sign):
-        return tiny_experiment(
-            photos,
-            epochs=1,
-            model=lambda num_classes: models.MLP(num_classes, (8,), lambda x: sign * x),
-        )
-
-    loss = run(signed(1), tmp_path).result["test_loss"]
-    with pytest.raises(UserError, match="other logits"):
-        run(signed(-1), tmp_path, resume=True)
-    assert evaluate(open_run(tmp_path)).loss == loss
-    (tmp_path / "graph.jaxexport").write_bytes(b"from an old jax")
-    assert evaluate(run(signed(1), tmp_path, resume=True)).loss == loss
 
 
 class Talkative(nn.Module):

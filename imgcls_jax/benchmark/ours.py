@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from imgcls_jax import cluster
 from imgcls_jax.benchmark.job import load_experiment
 from imgcls_jax.benchmark.worker import Contender
 from imgcls_jax.evaluation.metrics import Classify, compute_logits
 from imgcls_jax.evaluation.score import count_numbers
 from imgcls_jax.layers import device
 from imgcls_jax.store.graph import export_graph, load_graph
-from imgcls_jax.training.loop import Loop, make_trainer
+from imgcls_jax.training.loop import Loop
+from imgcls_jax.training.trainer import make_trainer
 
 
 def build(job: dict[str, Any], images: np.ndarray, labels: np.ndarray, **changes: Any) -> Contender:
@@ -28,10 +30,9 @@ def build(job: dict[str, Any], images: np.ndarray, labels: np.ndarray, **changes
 
     @cache
     def classify() -> Classify:
-        graph = export_graph(
-            trainer.model, state.variables, images.shape[1:], experiment.pixel_range
-        )
-        return partial(load_graph(graph), state.variables)
+        variables = cluster.local_copy(state.variables)
+        graph = export_graph(trainer.model, variables, images.shape[1:], experiment.pixel_range)
+        return partial(load_graph(graph), variables)
 
     return Contender(
         train, lambda: compute_logits(classify(), images), count_numbers(state.variables)

@@ -12,7 +12,7 @@ from typing import Any
 import tyro
 
 from imgcls_jax import terminal
-from imgcls_jax.errors import UserError
+from imgcls_jax.errors import Interrupted, UserError
 
 
 def parse(spec: Any, args: list[str] | None = None, **options: Any) -> Any:
@@ -49,5 +49,7 @@ def plain_errors() -> Iterator[None]:
     except (UserError, OSError) as error:
         terminal.say(f"Error: {error}")
         sys.exit(2)
+    except Interrupted as stop:
+        sys.exit(128 + stop.signal)
     except KeyboardInterrupt:
         sys.exit(130)

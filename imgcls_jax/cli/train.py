@@ -2,11 +2,12 @@
 
 import shlex
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from imgcls_jax import terminal
+from imgcls_jax import cluster, terminal
 from imgcls_jax.cli.output import parse, plain_errors, report
+from imgcls_jax.cluster import Job
 from imgcls_jax.comparison import Variants, run_comparison
 from imgcls_jax.errors import Interrupted
 from imgcls_jax.experiment import Experiment
@@ -25,6 +26,7 @@ class Flags:
     """Continue the run in --out from its latest checkpoint."""
     json: bool = False
     """Print the result as JSON."""
+    job: Job = field(default_factory=Job)
 
 
 def main(experiment: Experiment, args: list[str] | None = None) -> None:
@@ -32,12 +34,14 @@ def main(experiment: Experiment, args: list[str] | None = None) -> None:
     script = calling_script()
     with plain_errors():
         flags = parse(Flags, args, default=Flags(experiment))
+        flags.job.join()
         try:
             finished = run(flags.experiment, flags.out, resume=flags.resume, script=script)
         except Interrupted as stop:
             _say_how_to_resume(flags, stop.folder)
             raise
-        report(finished.result, result_text, flags.json)
+        if cluster.is_leader():
+            report(finished.result, result_text, flags.json)
 
 
 def main_comparison(
@@ -64,4 +68,4 @@ def main_comparison(
 def _say_how_to_resume(flags: Flags, out: Path) -> None:
     command = [*sys.orig_argv]
     command += ["--out", str(out)] * (flags.out is None) + ["--resume"] * (not flags.resume)
-    terminal.say(f"Stopped. Finished epochs are saved; go on with\n  {shlex.join(command)}")
+    terminal.say(f"Stopped, and saved. Go on with\n  {shlex.join(command)}")

@@ -1,4 +1,4 @@
-"""The decoded copy of a source: raw uint8 pixels beside a JSON index, opened by memory mapping."""
+"""The decoded copy of a source: raw uint8 pixels beside a JSON index."""
 
 import hashlib
 import shutil
@@ -11,7 +11,7 @@ import numpy as np
 import PIL
 
 from imgcls_jax import files, terminal
-from imgcls_jax.data.dataset import UNLABELLED, Dataset
+from imgcls_jax.data.dataset import UNLABELLED, Dataset, PixelFile
 from imgcls_jax.data.decode import Decoded, Shape, choose_shape, decode_all
 from imgcls_jax.data.options import ReadOptions
 from imgcls_jax.data.source import Problem, Source, list_problems, name_classes, set_aside
@@ -26,21 +26,21 @@ def cached(name: str, source: Source, reading: ReadOptions, size: int | Shape | 
     shape = size if isinstance(size, tuple) else _remembered_shape(current, source, size)
     folder = current / "x".join(map(str, shape))
     if not _is_whole(folder):
-        for outdated in {*home.glob("*"), folder} - {current}:
-            shutil.rmtree(outdated, ignore_errors=True)
-        try:
-            with files.atomic(folder) as draft:
-                _write(draft, decode_all(source.read(), shape), name)
-        except OSError:
-            if not _is_whole(folder):  # else another process got there first
-                raise
+        with files.alone_in(current):  # of processes that start together, one decodes
+            if not _is_whole(folder):
+                for outdated in {*home.glob("*"), folder} - {current}:
+                    shutil.rmtree(outdated, ignore_errors=True)
+                with files.built_once(folder) as draft:
+                    _write(draft, decode_all(source.read(), shape), name)
     return _open(folder, name, shape)
 
 
 def _remembered_shape(folder: Path, source: Source, size: int | None) -> Shape:
     note = folder / f"shape-for-{size}.json"
     if not note.exists():
-        files.write_json(note, choose_shape(source.read(), size))
+        shape = choose_shape(source.read(), size)
+        with files.alone_in(folder):
+            files.write_json(note, shape)
     return tuple(files.read_json(note))
 
 
@@ -90,12 +90,11 @@ def _write(folder: Path, items: Iterable[Decoded | Problem], name: str) -> None:
 
 def _open(folder: Path, name: str, shape: Shape) -> Dataset:
     index = files.read_json(folder / "index.json")
-    count = len(index["ids"])
     return Dataset(
         name=name,
         class_names=tuple(index["class_names"]),
-        pixels=np.memmap(folder / "pixels.u8", np.uint8, "r", shape=(count, *shape)),
-        rows=np.arange(count),
+        pixels=PixelFile(folder / "pixels.u8", shape),
+        rows=np.arange(len(index["ids"])),
         labels=np.array(index["labels"], np.int32),
         ids=np.array(index["ids"], object),
         digests=np.array(index["digests"]),

@@ -1,6 +1,10 @@
 """Decoded images with their labels."""
 
+import os
+import weakref
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 from jaxtyping import Bool, Int, Shaped, UInt8
@@ -10,14 +14,36 @@ from imgcls_jax.errors import UserError
 
 UNLABELLED = -1
 
+Read = Callable[[slice | np.ndarray], UInt8[np.ndarray, "m h w c"]]
+
+
+class PixelFile:
+    """Raw images, one after another. A memory map would count all that it has read as memory."""
+
+    def __init__(self, path: Path, image_shape: tuple[int, ...]) -> None:
+        self.path, self.image_shape = path, image_shape
+        self._file = os.open(path, os.O_RDONLY)  # so it outlives a clean-up of the cache
+        weakref.finalize(self, os.close, self._file)
+
+    def __reduce__(self) -> tuple:
+        return PixelFile, (self.path, self.image_shape)
+
+    def read(self, rows: Int[np.ndarray, " m"]) -> UInt8[np.ndarray, "m h w c"]:
+        images = np.empty((*np.shape(rows), *self.image_shape), np.uint8)
+        each = images.reshape(-1, *self.image_shape)
+        for image, row in zip(each, np.ravel(rows).tolist(), strict=True):
+            if os.preadv(self._file, [image], row * image.size) < image.size:
+                raise UserError(f"{self.path} was cut short while in use. Try again.")
+        return images
+
 
 @dataclass(frozen=True)
 class Dataset:
-    """A selection of rows from a memory-mapped array, so that selecting copies no pixels."""
+    """A selection of rows from a file, so that selecting copies no pixels."""
 
     name: str
     class_names: tuple[str, ...]
-    pixels: UInt8[np.ndarray, "all h w c"]
+    pixels: PixelFile
     rows: Int[np.ndarray, " n"]
     labels: Int[np.ndarray, " n"]  # places in `class_names`, or UNLABELLED
     ids: Shaped[np.ndarray, " n"]  # a path or record name
@@ -31,14 +57,10 @@ class Dataset:
 
     @property
     def image_shape(self) -> tuple[int, ...]:
-        return self.pixels.shape[1:]
-
-    @property
-    def nbytes(self) -> int:
-        return len(self) * self.pixels[0].size
+        return self.pixels.image_shape
 
     def images(self, which: slice | np.ndarray = slice(None)) -> UInt8[np.ndarray, "m h w c"]:
-        return np.asarray(self.pixels[self.rows[which]])
+        return self.pixels.read(self.rows[which])
 
     def select(self, which: Bool[np.ndarray, " n"] | Int[np.ndarray, " m"]) -> "Dataset":
         columns = ("rows", "labels", "ids", "digests", "splits")
@@ -56,3 +78,12 @@ class Dataset:
             )
         renumbered = np.array([places.get(name, UNLABELLED) for name in self.class_names], np.int32)
         return replace(self, class_names=class_names, labels=renumbered[self.labels])
+
+
+Images = Dataset | np.ndarray
+
+
+def reader(images: Images) -> Read:
+    if isinstance(images, Dataset):
+        return images.images
+    return lambda which: images[which]

@@ -30,7 +30,6 @@ def originals_folder(name: str) -> Path:
 def prepare_published(name: str, target: Path) -> None:
     """tfds's own builders for these four call TensorFlow. This one does not."""
     published = PUBLISHED[name]
-    terminal.say(f"Preparing {name} in {target}. This happens once.")
 
     class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
         VERSION = tfds.core.Version("1.0.0")
@@ -58,15 +57,15 @@ def prepare_published(name: str, target: Path) -> None:
                 yield index, {"image": image, "label": label}
 
     Builder.name = name
-    try:
-        with files.atomic(target) as draft, _quiet():
+    with files.alone_in(target.parent):
+        if target.exists():  # another process made it while this one waited
+            return
+        terminal.say(f"Preparing {name} in {target}. This happens once.")
+        with files.built_once(target) as draft, _quiet():
             builder = Builder(data_dir=draft.parent / "work", file_format="array_record")
             config = tfds.download.DownloadConfig(try_download_gcs=False)
             builder.download_and_prepare(download_config=config)
             Path(builder.data_dir).rename(draft)
-    except OSError:
-        if not target.exists():  # else another process got there first
-            raise
 
 
 def prepare_from_catalogue(name: str, data_dir: Path) -> None:

@@ -14,12 +14,10 @@ from typing import Any, Literal
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import psutil
 from jax.extend.core import ClosedJaxpr, Jaxpr, subjaxprs
 from jaxtyping import Array
 
 from imgcls_jax import files
-from imgcls_jax.errors import UserError
 from imgcls_jax.layers import mode
 
 Precision = Literal["auto", "float32", "bfloat16"]
@@ -101,21 +99,12 @@ def _keep_freed_memory() -> None:
         libc.free(ctypes.c_void_p(start))
 
 
-def check_fits(training_bytes: int) -> None:
-    statistics = jax.local_devices()[0].memory_stats() or {}
-    available = statistics.get("bytes_limit") or psutil.virtual_memory().total
-    if training_bytes > available / 2:
-        raise UserError(
-            f"The training images take {training_bytes / 2**30:.1f} GiB, over half of the device's "
-            f"{available / 2**30:.1f} GiB. Lower --image-size or --train-size."
-        )
-
-
 def describe_device() -> str:
-    if jax.default_backend() != "cpu":
-        return f"{jax.devices()[0].device_kind} (1 of {jax.local_device_count()})"
     name = re.search(r"model name\s*: (.*)", _cpu_info())
-    return f"CPU ({name[1] if name else platform.machine()})"
+    cpu = f"CPU ({name[1] if name else platform.machine()})"
+    kind = cpu if jax.default_backend() == "cpu" else jax.devices()[0].device_kind
+    devices, processes = jax.device_count(), jax.process_count()
+    return f"{devices} x " * (devices > 1) + kind + f" in {processes} processes" * (processes > 1)
 
 
 def unused_gpu_advice() -> str | None:

@@ -36,7 +36,7 @@ def inspect_dataset(dataset: Dataset, out: Path, show_class: str | None = None) 
     return {
         "data": dataset.name,
         "image_shape": dataset.image_shape,
-        "dtype": dataset.pixels.dtype.name,
+        "dtype": dataset.images(slice(0)).dtype.name,
         "images": {split: int(np.sum(dataset.splits == split)) for split in splits},
         "classes": {split: counts(split) for split in splits},
         "unlabelled": int(np.sum(dataset.labels == UNLABELLED)),
@@ -74,7 +74,7 @@ def inspection_text(facts: dict[str, Any]) -> str:
 def _pixel_histogram(dataset: Dataset) -> np.ndarray:
     channels = dataset.image_shape[-1]
     counts = np.zeros((channels, 256), np.int64)
-    step = max(1, 2**22 // dataset.pixels[0].size)
+    step = max(1, 2**22 // dataset.images(slice(1)).size)
     for start in range(0, len(dataset), step):
         strip = dataset.images(slice(start, start + step)).reshape(1, -1, channels)
         counts += np.reshape(open_image(strip).histogram(), counts.shape)

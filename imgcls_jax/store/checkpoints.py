@@ -4,11 +4,15 @@ Each has "weights" (the model as it is scored), "training" (what a resume needs)
 metadata the Progress so far. All three land together or not at all.
 """
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import reduce
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+import google_crc32c
 import jax
 import numpy as np
 from orbax.checkpoint import v1 as ocp
@@ -18,53 +22,66 @@ from imgcls_jax.errors import UserError
 Row = dict[str, float]
 
 
-class Progress(NamedTuple):
-    history: list[Row]  # a row an epoch
-    best: Row
-    probe: list[list[float]]  # logits of a few images, by which a resume knows that it is one model
+@dataclass(frozen=True)
+class Progress:
+    step: int = 0
+    history: list[Row] = field(default_factory=list)  # a row an epoch
+    best: Row | None = None
+    probe: list[list[float]] = field(default_factory=list)  # logits of a few training images
+    code: dict[str, str] | None = None  # the step's fingerprint
+    sums: dict[str, float] | None = None  # of an epoch that is not finished
+    seconds: float = 0  # likewise
 
 
-def open_writer(folder: Path) -> ocp.training.Checkpointer:
+@contextmanager
+def writer(folder: Path) -> Iterator[Callable[[Any, Any, Progress], None]]:
+    """Yield `save(weights, state, progress)`, which writes in the background."""
     keep = ocp.training.preservation_policies
     best = keep.BestN(n=1, get_metric_fn=lambda metrics: metrics["step_if_best"])
-    return ocp.training.Checkpointer(
-        folder.absolute(),
-        preservation_policy=keep.AnyPreservationPolicy([keep.LatestN(n=1), best]),
-        cleanup_tmp_directories=True,
-    )
+    with _writing(folder):
+        checkpointer = ocp.training.Checkpointer(
+            folder.absolute(),
+            preservation_policy=keep.AnyPreservationPolicy([keep.LatestN(n=1), best]),
+            cleanup_tmp_directories=True,
+        )
 
+    def save(weights: Any, state: Any, progress: Progress) -> None:
+        # Host arrays belong to no device, so they open on any.
+        parts = jax.tree.map(_to_host, {"weights": weights, "training": _by_path(state)})
+        is_best = progress.best and progress.best["step"] == progress.step
+        checksums = {name: _checksum(part) for name, part in parts.items()}
+        with _writing(folder):
+            checkpointer.save_checkpointables_async(
+                progress.step,
+                parts,
+                force=True,  # or orbax skips this save if the last is still being written
+                metrics={"step_if_best": progress.step if is_best else 0},
+                custom_metadata=vars(progress) | {"checksums": checksums},
+            )
 
-def save(writer: ocp.training.Checkpointer, weights: Any, state: Any, progress: Progress) -> None:
-    """Start writing in the background, from host arrays that belong to no device."""
-    step = int(state.step)
-    writer.save_checkpointables_async(
-        step,
-        jax.tree.map(_to_host, {"weights": weights, "training": _by_path(state)}),
-        force=True,  # or orbax skips this save if the last is still being written
-        metrics={"step_if_best": step if progress.best["step"] == step else 0},
-        custom_metadata=progress._asdict(),
-    )
+    try:
+        yield save
+    finally:
+        with _writing(folder):
+            checkpointer.close()
 
 
 def read_progress(folder: Path) -> Progress | None:
     """As of the latest checkpoint, if there is one."""
-    steps = [int(path.name) for path in folder.glob("*") if path.name.isdecimal()]
-    if not steps:
+    if not (steps := _steps(folder)):
         return None
-    with _reading(folder, max(steps)) as path:
-        notes: Any = ocp.checkpointables_metadata(path).custom_metadata
+    with _reading(folder, steps[-1]) as path:
+        notes = _notes(path) | {"step": steps[-1]}
+        notes.pop("checksums", None)
         return Progress(**notes)
 
 
 def load_weights(folder: Path, step: int) -> dict[str, Any]:
-    with _reading(folder, step) as path:
-        return ocp.load(path, checkpointable_name="weights")
+    return _load(folder, step, "weights")
 
 
 def load_state(folder: Path, step: int, like: Any) -> Any:
-    with _reading(folder, step) as path:
-        saved = ocp.load(path, checkpointable_name="training")
-    wanted = _by_path(like)
+    saved, wanted = _load(folder, step, "training"), _by_path(like)
     if jax.tree.map(np.shape, saved) != jax.tree.map(lambda x: _to_host(x).shape, wanted):
         raise UserError("Cannot resume: the model or optimizer now has other arrays. Put it back.")
     leaves = [
@@ -73,7 +90,29 @@ def load_state(folder: Path, step: int, like: Any) -> Any:
         else saved[path]
         for path, x in wanted.items()
     ]
-    return jax.device_put(jax.tree.unflatten(jax.tree.structure(like), leaves))
+    return jax.tree.unflatten(jax.tree.structure(like), leaves)
+
+
+def _load(folder: Path, step: int, name: str) -> Any:
+    with _reading(folder, step) as path:
+        part = ocp.load(path, checkpointable_name=name)
+        checksums = _notes(path).get("checksums")  # format 1 has none
+        if checksums and checksums[name] != _checksum(part):
+            raise ValueError(f"the checksum of {name} is wrong")
+        return part
+
+
+def _notes(path: Path) -> Any:
+    return ocp.checkpointables_metadata(path).custom_metadata
+
+
+def _steps(folder: Path) -> list[int]:
+    return sorted(int(path.name) for path in folder.glob("*") if path.name.isdecimal())
+
+
+def _checksum(tree: Any) -> int:
+    """orbax would read a flipped bit as another weight."""
+    return reduce(google_crc32c.extend, (np.asarray(x).tobytes() for x in jax.tree.leaves(tree)), 0)
 
 
 def _to_host(array: jax.Array) -> np.ndarray:
@@ -96,4 +135,20 @@ def _reading(folder: Path, step: int) -> Iterator[Path]:
     try:
         yield path
     except Exception as error:  # orbax and tensorstore raise many kinds, bare Exception among them
-        raise UserError(f"The checkpoint {path} is damaged. Restore it from a copy.") from error
+        earlier = [other for other in _steps(folder) if other < step]
+        fallback = f", or move it away to go back to step {earlier[-1]}" if earlier else ""
+        message = f"The checkpoint {path} is damaged. Restore it from a copy{fallback}."
+        raise UserError(message) from error
+
+
+@contextmanager
+def _writing(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        is_full = re.search("No space left|[Qq]uota exceeded", str(error))
+        cause = "the disk is full" if is_full else str(error).partition("\n")[0][:200]
+        raise UserError(
+            f"Could not write a checkpoint in {folder}: {cause}.\n"
+            "The earlier ones are unharmed. Mend that, then add --resume."
+        ) from error

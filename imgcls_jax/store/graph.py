@@ -44,7 +44,7 @@ def export_graph(
     # "highest" keeps a GPU from rounding to TensorFloat-32, and so agreeing less with a CPU.
     with mode.portable(), jax.default_matmul_precision("highest"), jax.disable_jit(False):
         try:
-            with _without_debugging():
+            with without_debugging():
                 exported = jax.export.export(forward, platforms=PLATFORMS)(weights, images)
         except flax.errors.InvalidRngError as error:
             raise UserError(
@@ -57,7 +57,7 @@ def export_graph(
     return bytes(dataclasses.replace(exported, mlir_module_serialized=pinned).serialize())
 
 
-def _without_debugging() -> AbstractContextManager[Any]:
+def without_debugging() -> AbstractContextManager[Any]:
     """A graph cannot call back into Python, and a debugging line should not prevent a run."""
     silent = dict.fromkeys(("print", "callback", "breakpoint"), lambda *args, **options: None)
     return patch.multiple(jax.debug, **silent)  # type: ignore[call-overload]

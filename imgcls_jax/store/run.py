@@ -16,7 +16,7 @@ from imgcls_jax.evaluation.metrics import compute_logits
 from imgcls_jax.store import checkpoints
 from imgcls_jax.store.graph import Forward, load_graph
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 CONFIG = "config.json"
 SPLIT = "split.json"
@@ -85,8 +85,8 @@ def open_run(folder: str | Path) -> Run:
     folder = Path(folder).expanduser()
     config = read_config(folder)
     progress = checkpoints.read_progress(folder / CHECKPOINTS)
-    if progress is None:
-        raise UserError(f"{folder} has no checkpoint: it stopped within its first epoch.")
+    if not (progress and progress.best):
+        raise UserError(f"{folder} stopped within its first epoch. Go on with --resume.")
     variables = checkpoints.load_weights(folder / CHECKPOINTS, int(progress.best["step"]))
     return Run(folder, config, progress.history, progress.best, variables)
 
@@ -100,9 +100,9 @@ def read_config(folder: Path) -> dict[str, Any]:
     version = config.get("format_version")
     if version is None:
         raise UserError(f"{folder / CONFIG} is not from an imgcls-jax run.")
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise UserError(
-            f"{folder} has format version {version}, and this imgcls-jax reads version "
-            f"{FORMAT_VERSION}. Upgrade it."
+            f"{folder} has format version {version}, and this imgcls-jax reads versions "
+            f"1 to {FORMAT_VERSION}. Upgrade it."
         )
     return config

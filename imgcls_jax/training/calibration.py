@@ -11,9 +11,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from imgcls_jax.batch import make_batch, rescale
+from imgcls_jax import cluster
+from imgcls_jax.batch import rescale
 from imgcls_jax.layers import device
-from imgcls_jax.training.loop import Resident, Trainer
+from imgcls_jax.training.feed import read_sharded
+from imgcls_jax.training.trainer import Trainer
 
 IMAGES = 1024
 
@@ -21,32 +23,37 @@ IMAGES = 1024
 def make_calibration(trainer: Trainer) -> Callable[[dict[str, Any]], dict[str, Any]]:
     """`variables -> variables`, with statistics averaged over unaugmented training batches."""
     experiment = trainer.experiment
-    batches = trainer.order(0)[: -(-IMAGES // trainer.batch_size)]
+    size = trainer.batch_size // experiment.accumulate
+    batches = trainer.order(0).reshape(-1, size)[: -(-IMAGES // size)]
 
-    def measure(variables: dict[str, Any], data: Resident, batches: Array) -> Any:
-        def statistics(indices: Array) -> Any:
-            batch = make_batch(data[0][indices], data[1][indices], trainer.num_classes)
-            with nn.intercept_methods(_without_momentum):
-                _, updated = device.apply_in_precision(
-                    experiment.precision,
-                    trainer.model,
-                    variables,
-                    rescale(batch.images, experiment.pixel_range),
-                    train=True,
-                    rngs={"params": jax.random.key(indices[0])},
-                    mutable=nn.DenyList("params"),
-                )
-            return updated["batch_stats"]
+    def add(means: Any, variables: dict[str, Any], images: Array, number: int) -> Any:
+        pixels = cluster.share_out(images[0, :size]) / 255
+        with nn.intercept_methods(_without_momentum):
+            _, updated = device.apply_in_precision(
+                experiment.precision,
+                trainer.model,
+                variables,
+                rescale(pixels, experiment.pixel_range),
+                train=True,
+                rngs={"params": jax.random.key(number)},
+                mutable=nn.DenyList("params"),
+            )
+        # A running mean, in which the first batch replaces what was there.
+        return jax.tree.map(
+            lambda mean, x: jnp.where(number, mean + (x - mean) / (number + 1), x).astype(x.dtype),
+            means,
+            updated["batch_stats"],
+        )
 
-        each = jax.lax.map(statistics, batches)
-        return jax.tree.map(lambda values: jnp.mean(values, 0).astype(values.dtype), each)
-
-    compiled = jax.jit(measure, compiler_options=device.compiler_options())
+    options = device.compiler_options()
+    compiled = jax.jit(add, out_shardings=cluster.sharding(), compiler_options=options)
 
     def calibrate(variables: dict[str, Any]) -> dict[str, Any]:
-        if "batch_stats" not in variables:
+        if (means := variables.get("batch_stats")) is None:
             return variables
-        return variables | {"batch_stats": compiled(variables, trainer.data, batches)}
+        for number, indices in enumerate(batches):
+            means = compiled(means, variables, read_sharded(trainer.read, indices[None]), number)
+        return variables | {"batch_stats": means}
 
     return calibrate
 

@@ -12,6 +12,7 @@ from jaxtyping import Array
 from imgcls_jax.batch import Augmentation, Batch, PerExample, rescale
 from imgcls_jax.errors import UserError
 from imgcls_jax.layers.device import Precision, apply_in_precision
+from imgcls_jax.training.accumulation import in_slices
 from imgcls_jax.training.state import TrainState
 
 TrainStep = Callable[..., tuple[TrainState, dict[str, Array]]]
@@ -26,12 +27,13 @@ def make_train_step(
     augment: Augmentation | None = None,
     pixel_range: tuple[float, float] = (0, 1),
     precision: Precision = "auto",
+    accumulate: int = 1,
 ) -> TrainStep:
     """A compiled `(state, batch) -> (state, sums)` that reuses the old state's memory.
 
     `sums` has "loss", "accuracy" and each metric summed over the batch: add them up over any number
     of steps, and divide by "images" once. Its "gradient_norm" costs up to a tenth of a step, and is
-    0 after `with_norm=False`.
+    0 after `with_norm=False`. `accumulate` is the number of slices to take the batch in.
     """
     measures = {"loss": loss, "accuracy": _accuracy, **(metrics or {})}
 
@@ -52,7 +54,11 @@ def make_train_step(
                 raise UserError(f"{name} must give a value for each image, not {values.shape}.")
             sums[name] = jnp.sum(values * batch.weights)
         # Over the full batch size, so that an image in a short last batch weighs no more.
-        return sums["loss"] / len(logits), (sums, buffers)
+        return sums["loss"] / (len(logits) * accumulate), (sums, buffers)
+
+    def differentiate(state: TrainState, batch: Batch, key: Array) -> tuple[Any, Any, Any]:
+        gradients, results = jax.grad(objective, has_aux=True)(state.params, state, batch, key)
+        return gradients, *results
 
     def train_step(
         state: TrainState, batch: Batch, with_norm: bool = True
@@ -61,9 +67,7 @@ def make_train_step(
         augment_key, model_key = jax.random.split(key)
         if augment:
             batch = augment(augment_key, batch)
-        gradients, (sums, buffers) = jax.grad(objective, has_aux=True)(
-            state.params, state, batch, model_key
-        )
+        gradients, sums, buffers = in_slices(differentiate, accumulate, state, batch, model_key)
         updates, optimizer_state = optax.with_extra_args_support(optimizer).update(
             gradients, state.optimizer_state, state.params, value=sums["loss"] / len(batch.images)
         )

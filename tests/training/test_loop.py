@@ -14,7 +14,8 @@ from imgcls_jax import UserError, models
 from imgcls_jax.layers import device
 from imgcls_jax.training import create_state, loop, make_batch, make_train_step
 from imgcls_jax.training.calibration import make_calibration
-from imgcls_jax.training.loop import Loop, make_trainer
+from imgcls_jax.training.loop import Loop
+from imgcls_jax.training.trainer import make_trainer
 
 IMAGES, LABELS = noise(21, 4, 4, 1), np.arange(21, dtype=np.int32) % 3
 LINEAR = partial(models.MLP, hidden=())
@@ -58,7 +59,8 @@ def test_an_epoch_is_gradient_descent_over_every_image_once():
         norms.append(np.linalg.norm([*dweights.ravel(), *dbias]))
         weights, bias = weights - 0.5 * dweights, bias - 0.5 * dbias
 
-    state, means = runner.run_epoch(state)
+    state, sums = runner.run_epoch(state)
+    means = runner.means(sums)
     np.testing.assert_allclose(state.params["Dense_0"]["kernel"], weights, atol=1e-5)
     assert means["loss"] == pytest.approx(np.mean(losses), rel=1e-5)
     assert means["gradient_norm"] == pytest.approx(norms[0], rel=1e-5)
@@ -98,8 +100,8 @@ def test_calls_stay_short_however_many_epochs_pass(monkeypatch):
     runner, state = start(model=LINEAR)
     reports = []
     for _ in range(4):
-        state, _ = runner.run_epoch(state, reports.append)
-    assert set(reports) == set(range(13))
+        state, _ = runner.run_epoch(state, None, reports.append)
+    assert set(reports) == set(range(12))
 
 
 def test_a_plain_convolution_is_never_put_in_a_loop_on_the_cpu():

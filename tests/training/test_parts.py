@@ -13,7 +13,8 @@ import scipy.special
 from helpers import noise, tiny_experiment
 
 from imgcls_jax import UserError, losses, models, optimizers, run, schedules
-from imgcls_jax.training.loop import Loop, make_trainer
+from imgcls_jax.training.loop import Loop
+from imgcls_jax.training.trainer import make_trainer
 
 RATE = optax.constant_schedule(0.1)
 AVERAGED = optimizers.averaged(optax.sgd)

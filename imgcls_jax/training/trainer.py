@@ -1,0 +1,81 @@
+"""An experiment made ready for one training set."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Int
+
+from imgcls_jax import cluster
+from imgcls_jax.batch import rescale
+from imgcls_jax.data.dataset import Images, Read, reader
+from imgcls_jax.experiment import Experiment
+from imgcls_jax.training.feed import Order
+from imgcls_jax.training.state import TrainState, create_state
+
+SAMPLE_PIXELS = 2**20  # how much of the training set `initialise` sees
+
+
+@dataclass(frozen=True)
+class Trainer:
+    experiment: Experiment
+    model: nn.Module
+    schedule: optax.Schedule
+    optimizer: optax.GradientTransformation
+    read: Read
+    labels: Int[np.ndarray, " n"]
+    num_classes: int
+    batch_size: int
+    steps_per_epoch: int
+
+    @property
+    def image_shape(self) -> tuple[int, ...]:
+        return self.read(slice(0)).shape[1:]
+
+    def initial_state(self, *, only_shapes_matter: bool = False) -> TrainState:
+        wanted = self.experiment.initialise and not only_shapes_matter
+        state = create_state(
+            self.model,
+            self.optimizer,
+            self.image_shape,
+            self.experiment.seed,
+            initialise=self._initialise if wanted else None,
+            frozen=self.experiment.frozen,
+        )
+        return cluster.replicate(state)
+
+    def _initialise(self, variables: dict[str, Any]) -> dict[str, Any]:
+        assert self.experiment.initialise
+        height, width, _ = self.image_shape
+        count = min(len(self.labels), -(-SAMPLE_PIXELS // (height * width)))
+        sample = jnp.asarray(self.read(self.order(0).ravel()[:count]))
+        pixels = rescale(sample / 255, self.experiment.pixel_range)
+        return self.experiment.initialise(variables, np.asarray(pixels))
+
+    def order(self, epoch: int) -> Order:
+        """The images of each step. The last batch is filled up from the start of the epoch."""
+        random = np.random.default_rng([self.experiment.seed, epoch])
+        shuffled = random.permutation(len(self.labels)).astype(np.int32)
+        return np.resize(shuffled, (self.steps_per_epoch, self.batch_size))
+
+
+def make_trainer(
+    experiment: Experiment, images: Images, labels: Int[np.ndarray, " n"], num_classes: int
+) -> Trainer:
+    batch_size = min(experiment.batch_size, len(labels) + -len(labels) % experiment.accumulate)
+    steps_per_epoch = -(-len(labels) // batch_size)
+    schedule = experiment.schedule(experiment.learning_rate, steps_per_epoch * experiment.epochs)
+    return Trainer(
+        experiment=experiment,
+        model=experiment.model(num_classes=num_classes),
+        schedule=schedule,
+        optimizer=experiment.optimizer(schedule),
+        read=reader(images),
+        labels=labels,
+        num_classes=num_classes,
+        batch_size=batch_size,
+        steps_per_epoch=steps_per_epoch,
+    )

@@ -1,0 +1,77 @@
+"""The model as it would be scored now, run through the graph that the run stores."""
+
+from functools import partial
+from typing import Any
+
+import flax.core
+import flax.linen as nn
+import jax
+import numpy as np
+
+from imgcls_jax import cluster
+from imgcls_jax.data.splitting import Splits
+from imgcls_jax.errors import UserError
+from imgcls_jax.evaluation.metrics import (
+    Outcome,
+    compute_logits,
+    compute_logits_together,
+    inference_batch_size,
+)
+from imgcls_jax.store.graph import export_graph, load_graph
+from imgcls_jax.training.calibration import make_calibration
+from imgcls_jax.training.state import TrainState
+from imgcls_jax.training.trainer import Trainer
+
+Weights = dict[str, Any]
+
+
+class Validator:
+    def __init__(self, trainer: Trainer, state: TrainState, splits: Splits) -> None:
+        self._trainer, self._splits = trainer, splits
+        self._calibrate = make_calibration(trainer)
+        self.graph = export_graph(
+            *self._finalize(state.variables), trainer.image_shape, trainer.experiment.pixel_range
+        )
+        self._forward = load_graph(self.graph)
+
+    def weights(self, state: TrainState, *, calibrated: bool) -> Weights:
+        """The graph's arguments."""
+        variables = state.variables_to_score
+        return self._finalize(self._calibrate(variables) if calibrated else variables)[1]
+
+    def measure(self, weights: Weights, step: int) -> dict[str, float]:
+        """The loss, the accuracy and each metric, if there are validation images."""
+        images, experiment = self._splits.validation, self._trainer.experiment
+        if not len(images):
+            return {}
+        outcome = Outcome(images, compute_logits_together(partial(self._forward, weights), images))
+        logits = jax.device_put(outcome.logits)
+        labels = jax.nn.one_hot(images.labels, logits.shape[1])
+        means = {
+            name: float(np.mean(np.asarray(measure(logits, labels), np.float64)))
+            for name, measure in {"loss": experiment.loss, **experiment.metrics}.items()
+        }
+        _check_finite(means["loss"], step)
+        return means | {"accuracy": outcome.accuracy}
+
+    def probe(self, weights: Weights, step: int) -> list[list[float]]:
+        """Logits of a few training images, by which a resume knows that it has the same model."""
+        train = self._splits.train
+        batch = train.images(slice(inference_batch_size(train.image_shape)))  # already compiled
+        logits = compute_logits(partial(self._forward, weights), batch)[:4, :100]
+        _check_finite(logits, step)
+        return logits.tolist()
+
+    def _finalize(self, variables: Weights) -> tuple[nn.Module, Weights]:
+        model, variables = self._trainer.model, cluster.local_copy(variables)
+        if finalize := self._trainer.experiment.finalize:
+            model, variables = finalize(model, variables)
+        # Plain dicts of arrays, which is what comes back from a checkpoint.
+        return model, flax.core.unfreeze(nn.meta.unbox(variables))
+
+
+def _check_finite(outputs: Any, step: int) -> None:
+    if not np.isfinite(outputs).all():
+        raise UserError(
+            f"The model's outputs are not finite after step {step}. Try a lower --learning-rate."
+        )
