@@ -5,12 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from imgcls_jax.cli.train import main, main_comparison
+    from imgcls_jax.comparison import compare
     from imgcls_jax.data.options import ReadOptions
     from imgcls_jax.errors import UserError
     from imgcls_jax.evaluation.evaluate import evaluate
     from imgcls_jax.evaluation.predict import predict
     from imgcls_jax.experiment import Experiment
+    from imgcls_jax.reports.comparing import comparison_text
     from imgcls_jax.runner import run
+    from imgcls_jax.store.reuse import export, start_from
     from imgcls_jax.store.run import Run, open_run
 
 __all__ = [
@@ -18,12 +21,16 @@ __all__ = [
     "ReadOptions",
     "Run",
     "UserError",
+    "compare",
+    "comparison_text",
     "evaluate",
+    "export",
     "main",
     "main_comparison",
     "open_run",
     "predict",
     "run",
+    "start_from",
 ]
 
 _HOMES = {
@@ -31,12 +38,16 @@ _HOMES = {
     "ReadOptions": "data.options",
     "Run": "store.run",
     "UserError": "errors",
+    "compare": "comparison",
+    "comparison_text": "reports.comparing",
     "evaluate": "evaluation.evaluate",
+    "export": "store.reuse",
     "main": "cli.train",
     "main_comparison": "cli.train",
     "open_run": "store.run",
     "predict": "evaluation.predict",
     "run": "runner",
+    "start_from": "store.reuse",
 }
 
 

@@ -1,50 +1,129 @@
-"""Variants of one experiment, each run on several seeds."""
+"""Runs side by side, ranked by validation accuracy. Test figures are shown, and decide nothing."""
 
-import statistics
-from collections.abc import Mapping
-from dataclasses import replace
+import json
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from imgcls_jax import files
-from imgcls_jax.experiment import Experiment
-from imgcls_jax.runner import run
-from imgcls_jax.store.run import CONFIG
+from imgcls_jax.errors import UserError
+from imgcls_jax.evaluation.noise import chance_of_gap, summarise
+from imgcls_jax.reports.run_figures import comparison
+from imgcls_jax.store.checkpoints import Progress
+from imgcls_jax.store.config import INCIDENTAL, all_settings
+from imgcls_jax.store.run import CONFIG, RESULT, SPLIT, read_config, read_trained
 
-Variants = Mapping[str, Mapping[str, Any]]  # a name, and the settings that it changes
+
+@dataclass(frozen=True)
+class Entry:
+    folder: Path
+    config: dict[str, Any]
+    progress: Progress
+    result: dict[str, Any]  # empty until the run has finished
+    images: dict[str, int]  # a hash of each split's
+
+    @property
+    def repeat(self) -> str:
+        return str([self.config["settings"].get(name) for name in ("seed", "fold")])
 
 
-def run_comparison(
-    experiment: Experiment,
-    variants: Variants,
-    seeds: int,
-    out: Path,
-    *,
-    resume: bool = False,
-    script: Path | None = None,
-) -> dict[str, Any]:
-    """Write a run folder for each variant and seed in `out`, with comparison.png and .json."""
-    histories: dict[str, list] = {name: [] for name in variants}
-    accuracies: dict[str, list[float]] = {name: [] for name in variants}
-    for seed in range(experiment.seed, experiment.seed + seeds):
-        for name, changes in variants.items():
-            target = out / f"{name}_seed{seed}"
-            variant = replace(experiment, seed=seed, **changes)
-            finished = run(
-                variant, target, resume=resume and (target / CONFIG).exists(), script=script
-            )
-            histories[name].append(finished.history)
-            accuracies[name].append(finished.result["test_accuracy"])
-    from imgcls_jax.reports.run_figures import comparison  # matplotlib would delay the first step
+def compare(*folders: str | Path, out: str | Path | None = None) -> dict[str, Any]:
+    """Each folder is a run, or holds runs. Those that differ only in seed or fold form a group.
 
-    comparison(out / "comparison.png", histories, accuracies)
-    result = {
-        name: {
-            "test_accuracies": values,
-            "mean": statistics.mean(values),
-            "std": statistics.stdev(values) if seeds > 1 else None,
+    `out` is a folder for comparison.png and comparison.json.
+    """
+    found = [run for folder in folders for run in _runs_in(Path(folder).expanduser())]
+    if not found:
+        raise UserError("Name the runs to compare.")
+    entries = [_read(run) for run in {run.resolve(): run for run in found}.values()]
+    groups: dict[str, list[Entry]] = {}
+    for entry, traits in zip(entries, _differing_traits(entries), strict=True):
+        groups.setdefault(json.dumps(traits), []).append(entry)
+
+    def rank(key: str) -> float:
+        summary = summarise(_validation(groups[key]).values())
+        return -summary["mean"] if summary else 1
+
+    groups = {key: groups[key] for key in sorted(groups, key=rank)}
+    best = next(iter(groups.values()))
+    rows = [
+        {
+            "rank": place + 1,
+            "settings": json.loads(key),
+            "runs": [str(entry.folder) for entry in group],
+            "validation_accuracy": summarise(_validation(group).values()),
+            "test_accuracy": summarise(_results(group, "test_accuracy")),
+            "score": summarise(_results(group, "score")),
+            "p_value": chance_of_gap(_validation(best), _validation(group)) if place else None,
         }
-        for name, values in accuracies.items()
-    }
-    files.write_json(out / "comparison.json", result)
+        for place, (key, group) in enumerate(groups.items())
+    ]
+    result = {"groups": rows, "cautions": _cautions(list(groups.values()))}
+    if out:
+        histories = [[entry.progress.history for entry in group] for group in groups.values()]
+        comparison(Path(out, "comparison.png"), rows, histories)
+        files.write_json(Path(out, "comparison.json"), result)
     return result
+
+
+def _runs_in(folder: Path) -> list[Path]:
+    inside = sorted(config.parent for config in folder.glob(f"*/{CONFIG}"))
+    return inside if inside and not (folder / CONFIG).exists() else [folder]
+
+
+def _read(folder: Path) -> Entry:
+    config, progress = read_config(folder), read_trained(folder)
+    result = files.read_json(folder / RESULT) if (folder / RESULT).exists() else {}
+    record = files.read_json(folder / SPLIT)
+    images = {part: hash(tuple(sorted(record[part]))) for part in ("validation", "test")}
+    return Entry(folder, config, progress, result, images)
+
+
+def _differing_traits(entries: list[Entry]) -> list[dict[str, Any]]:
+    """Settings, and digests of the code wherever it was edited under the same settings."""
+    skipped = {*INCIDENTAL, "seed", "fold"} - {"leave_out"}
+    traits = [
+        {name: x for name, x in all_settings(entry.config).items() if name not in skipped}
+        | {"data": entry.config["source"], "finished": bool(entry.result)}
+        for entry in entries
+    ]
+    keys = [json.dumps(values, sort_keys=True) for values in traits]
+    for key in set(keys):
+        alike = [i for i, other in enumerate(keys) if other == key]
+        codes = [entries[i].progress.code or {} for i in alike]
+        if len({code.get("libraries") for code in codes}) > 1:
+            continue
+        # A split can give one seed a step more than another, which changes the schedule's digest.
+        lengths = {entries[i].progress.history[0]["step"] for i in alike}
+        parts = ("model", "augmentation", "loss", "optimizer")[: 4 if len(lengths) == 1 else 3]
+        for part in parts:
+            if len({code.get(part) for code in codes}) > 1:
+                for i, code in zip(alike, codes, strict=True):
+                    traits[i][f"{part} code"] = code[part][:6]
+    names = dict.fromkeys(name for values in traits for name in values)
+    differing = [x for x in names if any(values.get(x) != traits[0].get(x) for values in traits)]
+    return [{name: values.get(name) for name in differing} for values in traits]
+
+
+def _validation(group: list[Entry]) -> dict[str, float]:
+    """By seed and fold. The same seed run twice is no more evidence, so it counts once."""
+    best = {entry.repeat: entry.progress.best or {} for entry in group}
+    return {key: x["validation_accuracy"] for key, x in best.items() if "validation_accuracy" in x}
+
+
+def _results(group: list[Entry], name: str) -> list[float]:
+    return list({entry.repeat: entry.result[name] for entry in group if entry.result}.values())
+
+
+def _cautions(groups: list[list[Entry]]) -> list[str]:
+    entries = [entry for group in groups for entry in group]
+    splits = {(entry.repeat, entry.images["validation"]) for entry in entries}
+    conditions = {
+        "The runs have different test images.": len({x.images["test"] for x in entries}) > 1,
+        "Runs of one seed have different validation images.": len(splits) > len(dict(splits)),
+        "Runs without validation images are not ranked.": not all(map(_validation, groups)),
+        "Runs that repeat a seed count once.": any(
+            len({entry.repeat for entry in group}) < len(group) for group in groups
+        ),
+    }
+    return [caution for caution, holds in conditions.items() if holds]

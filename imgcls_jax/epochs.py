@@ -66,6 +66,8 @@ def train_and_save(
             save(weights, state, progress)
             if ends_epoch:
                 _write_metrics(out, progress.history)
+                if experiment.on_epoch and cluster.is_leader():
+                    experiment.on_epoch(out, dict(row))
                 say(tables.epoch_line(row, experiment.epochs, is_best=progress.best is row))
             if signal := int(cluster.gather(signal_received()).max()):
                 raise Interrupted(out, signal)

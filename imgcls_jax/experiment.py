@@ -4,6 +4,7 @@ import inspect
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal, get_args
 
 import flax.linen as nn
@@ -50,6 +51,10 @@ class Experiment:
     """Train on a stratified subset of this many images."""
     validation: float = 0.1
     """The fraction of training data held out. 0 trains on all and scores the last epoch."""
+    fold: Suppress[tuple[int, int] | None] = None
+    """`(i, k)`: in place of `validation`, hold out part i of k, counted from 0."""
+    leave_out: str | None = None
+    """A CSV of images not to train or validate on, as imgcls audit writes."""
     keep_best: Literal["loss", "accuracy"] = "loss"
     """The validation figure that chooses the checkpoint to score."""
     patience: int | None = None
@@ -76,6 +81,8 @@ class Experiment:
     """Patterns, such as "Conv_0/*", for the parameters that are not trained."""
     finalize: Suppress[Finalize | None] = None
     """Folds or merges `(model, variables)`. Its output is what is saved, counted and scored."""
+    on_epoch: Suppress[Callable[[Path, dict[str, float]], None] | None] = None
+    """Called with the run's folder and each new row of metrics.csv."""
 
     def check(self) -> None:
         check_image_size(self.image_size)
@@ -91,6 +98,7 @@ class Experiment:
             "seed": (0 <= self.seed < 2**32, "from 0 to 4294967295"),
             "train_size": (self.train_size is None or self.train_size >= 1, "at least 1"),
             "validation": (0 <= self.validation < 1, "a fraction from 0 up to, but not, 1"),
+            "fold": (not self.fold or 0 <= self.fold[0] < self.fold[1] > 1, "(i, k), with i < k"),
             "keep_best": (self.keep_best in ("loss", "accuracy"), "loss or accuracy"),
             "patience": (self.patience is None or self.patience >= 1, "at least 1"),
             "tta": (self.tta in get_args(TTA), "off, flip or flip_and_shift"),

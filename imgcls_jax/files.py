@@ -8,6 +8,8 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -65,6 +67,38 @@ def alone_in(folder: Path, *, wait: bool = True) -> Iterator[None]:
             for draft in folder.glob(f"{DRAFT}*"):
                 shutil.rmtree(draft, ignore_errors=True)
         yield
+
+
+def _stamped_folder(name: str) -> Path:
+    """Make runs/NAME/TIME, with a number after it if another run has that second."""
+    stamp = datetime.now().strftime("%Y-%m-%d_%H-%M-%S")
+    for attempt in count(1):
+        folder = Path("runs", name, stamp if attempt == 1 else f"{stamp}_{attempt}")
+        try:
+            folder.mkdir(parents=True)
+        except FileExistsError:
+            continue
+        return folder
+    raise AssertionError
+
+
+@contextmanager
+def new_folder(out: Path | None, name: str) -> Iterator[Path]:
+    """Make `out`, or else runs/NAME/TIME. It is taken back if the block writes nothing in it."""
+    existed = bool(out and out.exists())
+    check_new(out)
+    folder = out or _stamped_folder(name)
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        yield folder
+    finally:
+        if not existed and not any(folder.iterdir()):
+            folder.rmdir()
+
+
+def check_new(out: Path | None) -> None:
+    if out and out.exists() and (out.is_file() or any(out.iterdir())):
+        raise UserError(f"{out} already exists. Name a new folder.")
 
 
 def write_text(path: Path, text: str) -> None:

@@ -5,18 +5,21 @@ import time
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from imgcls_jax import cluster, files, terminal
 from imgcls_jax.data.loading import canonical_name, load_splits
 from imgcls_jax.data.splitting import Splits
 from imgcls_jax.epochs import train_and_save
 from imgcls_jax.errors import Interrupted, UserError
 from imgcls_jax.evaluation.evaluate import evaluate_on
+from imgcls_jax.evaluation.metrics import compute_logits_together, log_softmax
 from imgcls_jax.experiment import Experiment
 from imgcls_jax.layers import device
 from imgcls_jax.reports import tables
 from imgcls_jax.reports.model_summary import model_summary
 from imgcls_jax.resuming import restore
-from imgcls_jax.store import checkpoints, folder
+from imgcls_jax.store import checkpoints, folder, held_out
 from imgcls_jax.store.checkpoints import Progress
 from imgcls_jax.store.config import check_processes_agree, make_config
 from imgcls_jax.store.run import CHECKPOINTS, CONFIG, RESULT, Run, open_run
@@ -78,10 +81,14 @@ def _train(experiment: Experiment, splits: Splits, out: Path, script: Path | Non
 def _score(experiment: Experiment, splits: Splits, out: Path, started: float) -> Run:
     finished = open_run(out)
     evaluation = evaluate_on(finished, splits.test)
+    unseen = splits.validation
+    logits = compute_logits_together(finished.classify, unseen) if len(unseen) else None
 
     def write() -> None:
         from imgcls_jax.reports.page import write_report  # matplotlib would delay the first step
 
+        if logits is not None:
+            held_out.write(out, unseen, np.exp(log_softmax(logits)))
         write_report(finished, splits.train, evaluation, experiment.augment)
         result = evaluation.summary() | {
             "skipped_images": len(splits.train.problems),

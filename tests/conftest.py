@@ -11,6 +11,7 @@ import imgcls_jax
 from imgcls_jax.layers import device
 
 TESTS = Path(__file__).parent
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # several processes share a GPU
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("quick")
@@ -35,7 +36,6 @@ def isolated(tmp_path_factory):
         patch.setenv("IMGCLS_DATA", str(home / "data"))
         patch.setenv("TFDS_DATA_DIR", str(home / "tfds"))
         patch.setenv("NO_PROXY", "127.0.0.1")
-        patch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         patch.setenv("PYTHONPATH", f"{TESTS.parent}{os.pathsep}{TESTS}")
         patch.setattr(socket, "getaddrinfo", loopback_only)
         patch.chdir(home)

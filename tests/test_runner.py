@@ -14,10 +14,8 @@ import optax
 import pytest
 from helpers import COLOURS, python, tiny_experiment, without_times, write, write_photos
 
-from imgcls_jax import ReadOptions, UserError, evaluate, layers, models, open_run, run
-from imgcls_jax.comparison import run_comparison
+from imgcls_jax import ReadOptions, UserError, evaluate, files, layers, models, open_run, run
 from imgcls_jax.data.loading import load_dataset
-from imgcls_jax.store import folder
 
 pytestmark = pytest.mark.usefixtures("no_report")
 LINEAR = partial(models.MLP, hidden=())
@@ -30,6 +28,7 @@ def test_a_run_learns_and_fills_its_folder(finished):
     assert {path.name for path in finished.folder.iterdir()} == {
         *("config.json", "split.json", "script.py", "log.txt", "metrics.csv", "result.json"),
         *("graph.jaxexport", "checkpoints", "figures", "report.html", ".imgcls-lock"),
+        "held_out.npz",
     }
     rows = list(csv.DictReader((finished.folder / "metrics.csv").read_text().splitlines()))
     assert [row["epoch"] for row in rows] == list("12345")
@@ -127,7 +126,8 @@ def test_a_run_never_overwrites_another(finished, photos, tmp_path):
         run(tiny_experiment(photos), finished.folder)
     with pytest.raises(UserError, match="not a run folder"):
         run(tiny_experiment(photos), tmp_path / "typo", resume=True)
-    assert len({folder.new_folder("same second") for _ in range(3)}) == 3
+    with files.new_folder(None, "same second") as a, files.new_folder(None, "same second") as b:
+        assert a != b
 
 
 SCRIPT = """
@@ -204,15 +204,6 @@ def test_without_jit_a_step_sees_real_values(photos, tmp_path):
     with jax.disable_jit():
         run(tiny_experiment(photos, model=LINEAR, epochs=1, augment=spy), tmp_path)
     assert seen == [16, 16, 11]
-
-
-def test_a_comparison(photos, tmp_path):
-    variants = {"slow": {"learning_rate": 1e-9}, "fast": {}}
-    result = run_comparison(tiny_experiment(photos, model=LINEAR, epochs=3), variants, 2, tmp_path)
-    assert result["fast"] == {"test_accuracies": [1, 1], "mean": 1, "std": 0}
-    assert result["slow"]["mean"] < 0.9
-    assert open_run(tmp_path / "slow_seed1").config["settings"]["seed"] == 1
-    assert (tmp_path / "comparison.png").exists()
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,6 @@ from imgcls_jax.errors import UserError
 from imgcls_jax.layers import device
 from imgcls_jax.reports.drawing import BLUE, figure
 from imgcls_jax.reports.tables import table
-from imgcls_jax.store import folder
 
 
 @dataclass(frozen=True)
@@ -47,16 +46,14 @@ def main(scripts: Path, args: list[str] | None = None) -> None:
     """`scripts` is the folder in which an experiment's name is looked up."""
     with plain_errors():
         flags = parse(Flags, args)
-        report(benchmark(flags, scripts), _as_text, flags.json)
+        with files.new_folder(flags.out, "throughput") as out:
+            report(benchmark(flags, scripts, out), _as_text, flags.json)
 
 
-def benchmark(flags: Flags, scripts: Path) -> dict[str, Any]:
+def benchmark(flags: Flags, scripts: Path, out: Path) -> dict[str, Any]:
     if flags.rounds < 1:
         raise UserError(f"--rounds must be at least 1, not {flags.rounds}.")
-    if flags.out and flags.out.exists():
-        raise UserError(f"{flags.out} already exists. Choose another --out.")
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = SHARED["XLA_PYTHON_CLIENT_PREALLOCATE"]
-    out = flags.out or folder.new_folder("throughput")
     changes = {name: getattr(flags, name) for name in ("data", "batch_size", "image_size")}
     changes = {name: value for name, value in changes.items() if value is not None}
     peer_python = flags.peer_python or (sys.executable if flags.peers else None)

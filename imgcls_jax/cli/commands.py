@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 
 from tyro.conf import Positional, arg
 
-from imgcls_jax import terminal
+from imgcls_jax import files, terminal
 from imgcls_jax.cli.output import report
 from imgcls_jax.data.options import ReadOptions
 from imgcls_jax.evaluation import TTA
@@ -27,11 +27,15 @@ Data = Annotated[
 class Command:
     json: bool = False
     """Print JSON."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading(Command):
     reading: ReadOptions = field(default_factory=ReadOptions)
 
 
 @dataclass(frozen=True)
-class Evaluate(Command):
+class Evaluate(Reading):
     """Score a run's best checkpoint: loss, accuracy, size and score."""
 
     run: RunFolder
@@ -51,7 +55,7 @@ class Evaluate(Command):
 
 
 @dataclass(frozen=True)
-class Predict(Command):
+class Predict(Reading):
     """Classify images, and print a CSV with the columns id, label and confidence."""
 
     run: RunFolder
@@ -86,7 +90,39 @@ class Predict(Command):
 
 
 @dataclass(frozen=True)
-class Inspect(Command):
+class Compare(Command):
+    """Rank runs by validation accuracy, and say whether their gaps are more than seed noise."""
+
+    runs: Annotated[Positional[tuple[Path, ...]], arg(metavar="RUN...")]
+    """Run folders, or folders of them."""
+    out: Path | None = None
+    """A new folder for the curves and the JSON. None: runs/compare/TIME."""
+
+    def execute(self) -> None:
+        from imgcls_jax import compare, comparison_text
+
+        with files.new_folder(self.out, "compare") as out:
+            result = compare(*self.runs, out=out)
+        terminal.say(f"Figure: {out / 'comparison.png'}")
+        report(result, comparison_text, self.json)
+
+
+@dataclass(frozen=True)
+class Export(Command):
+    """Write a run's model as StableHLO, safetensors and class names, for use elsewhere."""
+
+    run: RunFolder
+    out: Annotated[Positional[Path], arg(metavar="OUT")]
+    """A new folder for the files."""
+
+    def execute(self) -> None:
+        from imgcls_jax import export, open_run
+
+        report(export(open_run(self.run), self.out), lambda _: f"Wrote {self.out}.", self.json)
+
+
+@dataclass(frozen=True)
+class Inspect(Reading):
     """Show a data set's shapes, counts and bad files, and draw samples of it."""
 
     data: Data
@@ -107,7 +143,32 @@ class Inspect(Command):
 
 
 @dataclass(frozen=True)
-class Pack(Command):
+class Audit(Reading):
+    """Find copies, leaks into the test set, blank and bad images, and likely wrong labels."""
+
+    data: Data
+    run: Path | None = None
+    """A run on this data, or the folder that --folds wrote, to judge the labels by."""
+    out: Path | None = None
+    """A new folder for the pictures, audit.json and leave_out.csv. None: runs/audit/TIME."""
+    image_size: int | None = None
+    """Stretch images to this many pixels a side, as an experiment would."""
+
+    def execute(self) -> None:
+        from imgcls_jax.audit.findings import find_faults
+        from imgcls_jax.data.loading import load_dataset
+        from imgcls_jax.reports.audit import audit_text, write_audit
+
+        with files.new_folder(self.out, "audit") as out:
+            dataset = load_dataset(self.data, self.reading, self.image_size)
+            faults = find_faults(dataset, self.run)
+            write_audit(out, dataset, faults)
+        terminal.say(f"Pictures, audit.json and leave_out.csv: {out}")
+        report(faults, audit_text, self.json)
+
+
+@dataclass(frozen=True)
+class Pack(Reading):
     """Write any data set as TFRecord files, with its images at their own size."""
 
     data: Data

@@ -2,24 +2,32 @@
 
 import shlex
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from imgcls_jax import cluster, terminal
+from imgcls_jax import cluster, files, terminal
 from imgcls_jax.cli.output import parse, plain_errors, report
 from imgcls_jax.cluster import Job
-from imgcls_jax.comparison import Variants, run_comparison
-from imgcls_jax.errors import Interrupted
+from imgcls_jax.errors import Interrupted, UserError
 from imgcls_jax.experiment import Experiment
-from imgcls_jax.reports.tables import comparison_text, result_text
+from imgcls_jax.range_test import range_test
+from imgcls_jax.reports.comparing import comparison_text
+from imgcls_jax.reports.tables import result_text
 from imgcls_jax.runner import calling_script, run, run_name
-from imgcls_jax.store import folder
-from imgcls_jax.store.run import CONFIG
+from imgcls_jax.series import Variants, plan, run_series
 
 
 @dataclass(frozen=True)
 class Flags:
     experiment: Experiment
+    seeds: int = 1
+    """Run this many seeds, from --seed on, and report their mean and spread."""
+    folds: int | None = None
+    """Cross-validate: this many runs, each of which holds out another part of the training data."""
+    range_test: bool = False
+    """In place of training, plot the loss against a rising learning rate."""
     out: Path | None = None
     """The run's folder, which must be new. None: runs/NAME/TIME."""
     resume: bool = False
@@ -31,41 +39,41 @@ class Flags:
 
 def main(experiment: Experiment, args: list[str] | None = None) -> None:
     """Run `experiment` as the command line changes it, and print the result."""
-    script = calling_script()
-    with plain_errors():
-        flags = parse(Flags, args, default=Flags(experiment))
-        flags.job.join()
-        try:
-            finished = run(flags.experiment, flags.out, resume=flags.resume, script=script)
-        except Interrupted as stop:
-            _say_how_to_resume(flags, stop.folder)
-            raise
-        if cluster.is_leader():
-            report(finished.result, result_text, flags.json)
+    _main(Flags(experiment), {}, args, calling_script())
 
 
 def main_comparison(
     experiment: Experiment, variants: Variants, seeds: int = 3, args: list[str] | None = None
 ) -> None:
     """Like `main`, for each of `variants` (a name, and the settings it changes) on each seed."""
-    script = calling_script()
+    _main(Flags(experiment, seeds), variants, args, calling_script())
+
+
+def _main(defaults: Flags, variants: Variants, args: list[str] | None, script: Path | None) -> None:
     with plain_errors():
-        flags = parse(Flags, args, default=Flags(experiment))
-        if not (flags.resume and flags.out and any(flags.out.glob(f"*/{CONFIG}"))):
-            folder.check_target(flags.out, flags.resume)
-        out = flags.out or folder.new_folder(run_name(script))
+        flags = parse(Flags, args, default=defaults)
+        flags.job.join()
         try:
-            result = run_comparison(
-                flags.experiment, variants, seeds, out, resume=flags.resume, script=script
-            )
-        except Interrupted:
-            _say_how_to_resume(flags, out)
+            result, as_text = _execute(flags, variants, script)
+        except Interrupted as stop:
+            command = [*sys.orig_argv, *["--out", str(stop.folder)] * (flags.out is None)]
+            command += ["--resume"] * (not flags.resume)
+            terminal.say(f"Stopped. To go on from the latest checkpoint:\n  {shlex.join(command)}")
             raise
-        terminal.say(f"Figure: {out / 'comparison.png'}")
-        report(result, comparison_text, flags.json)
+        if cluster.is_leader():
+            report(result, as_text, flags.json)
 
 
-def _say_how_to_resume(flags: Flags, out: Path) -> None:
-    command = [*sys.orig_argv]
-    command += ["--out", str(out)] * (flags.out is None) + ["--resume"] * (not flags.resume)
-    terminal.say(f"Stopped, and saved. Go on with\n  {shlex.join(command)}")
+def _execute(flags: Flags, variants: Variants, script: Path | None) -> tuple[Any, Callable]:
+    experiment, out = flags.experiment, flags.out and flags.out.expanduser()
+    if flags.range_test:
+        if flags.resume or flags.job != Job():
+            raise UserError("--range-test is one short process. Run it without --resume or a job.")
+        with files.new_folder(out, run_name(script)) as out:
+            result = range_test(experiment, out)
+        terminal.say(f"Figure: {out / 'range_test.png'}")
+        return result, lambda x: f"Try --learning-rate {x['suggested_rate']:.1g}"
+    if variants or flags.seeds != 1 or flags.folds is not None:
+        runs = plan(experiment, variants, flags.seeds, flags.folds)
+        return run_series(runs, out, resume=flags.resume, script=script), comparison_text
+    return run(experiment, out, resume=flags.resume, script=script).result, result_text

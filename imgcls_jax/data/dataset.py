@@ -1,8 +1,9 @@
 """Decoded images with their labels."""
 
+import math
 import os
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -61,6 +62,11 @@ class Dataset:
 
     def images(self, which: slice | np.ndarray = slice(None)) -> UInt8[np.ndarray, "m h w c"]:
         return self.pixels.read(self.rows[which])
+
+    def in_pieces(self) -> Iterator[UInt8[np.ndarray, "m h w c"]]:
+        """All the images, a few MiB at a time."""
+        step = max(1, 2**22 // math.prod(self.image_shape))
+        return (self.images(slice(start, start + step)) for start in range(0, len(self), step))
 
     def select(self, which: Bool[np.ndarray, " n"] | Int[np.ndarray, " m"]) -> "Dataset":
         columns = ("rows", "labels", "ids", "digests", "splits")

@@ -12,7 +12,7 @@ from imgcls_jax.data.dataset import Dataset
 from imgcls_jax.data.decode import Shape
 from imgcls_jax.data.options import ReadOptions, check_image_size
 from imgcls_jax.data.published import PUBLISHED
-from imgcls_jax.data.source import Example, Source
+from imgcls_jax.data.source import Example, Problem, Source, list_problems, set_aside
 from imgcls_jax.data.splitting import Splits, split
 from imgcls_jax.errors import UserError
 
@@ -39,7 +39,18 @@ def load_splits(experiment: "Experiment") -> Splits:
         train_size=experiment.train_size,
         seed=experiment.seed,
         skip_bad=experiment.reading.skip_bad,
+        fold=experiment.fold,
+        leave_out=_listed(experiment.leave_out) if experiment.leave_out else frozenset(),
     )
+
+
+def _listed(path: str | Path) -> frozenset[str]:
+    problems: list[Problem] = []
+    rows = label_csv.source(Path(path).expanduser(), ReadOptions()).read()
+    ids = frozenset(row.id for row in set_aside(rows, problems))
+    if problems:
+        raise UserError(f"Mend the list of images to leave out:{list_problems(problems)}")
+    return ids
 
 
 def canonical_name(data: str | Path) -> str:

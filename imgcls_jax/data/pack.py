@@ -35,8 +35,7 @@ def pack(
     reading: ReadOptions | None = None,
 ) -> dict[str, Any]:
     """Write the folder `out`, whole or not at all. Returns what went into it."""
-    if out.exists() and (out.is_file() or any(out.iterdir())):
-        raise UserError(f"{out} already exists. Name a new folder.")
+    files.check_new(out)
     if records_per_file < 1:
         raise UserError(f"--records-per-file must be at least 1, not {records_per_file}.")
     reading = reading or ReadOptions()

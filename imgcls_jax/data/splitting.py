@@ -45,8 +45,15 @@ def split(
     train_size: int | None = None,
     seed: int = 0,
     skip_bad: bool = False,
+    fold: tuple[int, int] | None = None,
+    leave_out: frozenset[str] = frozenset(),
 ) -> Splits:
     """Use the source's own splits, and hold out from its training images those that it lacks."""
+    known = {*dataset.ids, *(problem.id for problem in dataset.problems)}
+    if leave_out and not leave_out & known:
+        raise UserError(f"{dataset.name} has none of the images to leave out. Is it their data?")
+    problems = tuple(problem for problem in dataset.problems if problem.id not in leave_out)
+    dataset = replace(dataset, problems=problems)
     dataset = _usable(_without_unlabelled_test(dataset), skip_bad)
     train, held, test = (
         dataset.select(dataset.splits == name) for name in ("train", "validation", "test")
@@ -61,11 +68,13 @@ def split(
     if not len(test):
         terminal.say(f"The data has no test split, so {TEST_FRACTION:.0%} is held out as one.")
         train, test = _hold_out(train, TEST_FRACTION, TEST_SEED)
-    if validation == 0:
+    if validation == 0 or fold:
         train = dataset.select(np.isin(dataset.rows, [*train.rows, *held.rows]))
-        held = held.select(np.arange(0))
+        train, held = _fold(train, *fold, seed) if fold else (train, held.select(np.arange(0)))
     elif not len(held):
         train, held = _hold_out(train, validation, seed)
+    if leave_out:  # only now, so that the list moves no other image to another split
+        train, held = _without(leave_out, train, held)
     if train_size is not None:
         if not len(classes) <= train_size <= len(train):
             raise UserError(
@@ -138,6 +147,25 @@ def _hold_out(dataset: Dataset, fraction: float, seed: int) -> tuple[Dataset, Da
     if not is_held.any():
         raise UserError(f"{dataset.name} has too few different images to hold any out. Add more.")
     return dataset.select(~is_held), dataset.select(is_held)
+
+
+def _fold(dataset: Dataset, index: int, folds: int, seed: int) -> tuple[Dataset, Dataset]:
+    """(rest, held), stratified. Over all indices, each image is held once, with its copies."""
+    _, distinct, copy_of = np.unique(dataset.digests, return_index=True, return_inverse=True)
+    if len(distinct) < folds:
+        raise UserError(f"{dataset.name} has too few different images for {folds} folds.")
+    chance = np.random.default_rng(seed).random(len(distinct))
+    is_held = np.isin(copy_of, np.lexsort([chance, dataset.labels[distinct]])[index::folds])
+    return dataset.select(~is_held), dataset.select(is_held)
+
+
+def _without(ids: frozenset[str], train: Dataset, held: Dataset) -> tuple[Dataset, Dataset]:
+    kept = [x.select(np.array([id not in ids for id in x.ids], bool)) for x in (train, held)]
+    if not len(kept[0]):
+        raise UserError("--leave-out lists every training image. Shorten the list.")
+    count = len(train) + len(held) - sum(map(len, kept))
+    terminal.say(f"Leaving out {count:,} of the {len(ids):,} images listed. Test images all stay.")
+    return kept[0], kept[1]
 
 
 def _without_unlabelled_test(dataset: Dataset) -> Dataset:

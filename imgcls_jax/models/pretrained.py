@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from imgcls_jax.errors import UserError
@@ -44,7 +45,6 @@ def load_pretrained(
 def _read(source: str | Path) -> dict[str, np.ndarray]:
     try:
         import huggingface_hub
-        import safetensors.numpy
     except ImportError:
         raise UserError('Pretrained weights need pip install -e ".[pretrained]".') from None
     folder = Path(source).expanduser()

@@ -74,8 +74,7 @@ def inspection_text(facts: dict[str, Any]) -> str:
 def _pixel_histogram(dataset: Dataset) -> np.ndarray:
     channels = dataset.image_shape[-1]
     counts = np.zeros((channels, 256), np.int64)
-    step = max(1, 2**22 // dataset.images(slice(1)).size)
-    for start in range(0, len(dataset), step):
-        strip = dataset.images(slice(start, start + step)).reshape(1, -1, channels)
+    for images in dataset.in_pieces():
+        strip = images.reshape(1, -1, channels)
         counts += np.reshape(open_image(strip).histogram(), counts.shape)
     return counts

@@ -55,8 +55,12 @@ def run_header(folder: Path, config: dict[str, Any]) -> str:
 
 
 def overlap_note(config: dict[str, Any]) -> str:
-    count = config["test_images_with_copies"]
-    return f"\n{count:,} test images have exact copies among the training data." if count else ""
+    counts = {part: config.get(f"{part}_images_with_copies") for part in ("test", "validation")}
+    return "".join(
+        f"\nWarning: {count:,} {part} images have exact copies among the training data."
+        for part, count in counts.items()
+        if count
+    )
 
 
 def epoch_line(row: dict[str, float], epochs: int, is_best: bool) -> str:
@@ -92,11 +96,3 @@ def class_rows(result: dict[str, Any]) -> list[tuple[str, ...]]:
 
 def result_text(result: dict[str, Any]) -> str:
     return f"{table(class_rows(result))}\n\n{table(headline_rows(result))}"
-
-
-def comparison_text(result: dict[str, Any]) -> str:
-    rows = [
-        (name, " ".join(map(percent, x["test_accuracies"])), percent(x["mean"]), percent(x["std"]))
-        for name, x in result.items()
-    ]
-    return table([("Variant", "Test accuracy by seed", "Mean", "Std"), *rows])

@@ -10,6 +10,8 @@ from functools import partial
 from importlib.metadata import version
 from typing import Any
 
+import numpy as np
+
 from imgcls_jax import cluster
 from imgcls_jax.data.splitting import Splits
 from imgcls_jax.errors import UserError
@@ -18,7 +20,7 @@ from imgcls_jax.layers import device
 from imgcls_jax.store.run import FORMAT_VERSION
 
 # These change no weight. The data is judged by its content, and not by where it is.
-INCIDENTAL = ("comment", "checkpoint_minutes", "data")
+INCIDENTAL = ("comment", "checkpoint_minutes", "on_epoch", "data", "leave_out")
 LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "pillow")
 
 
@@ -36,16 +38,24 @@ def make_config(experiment: Experiment, name: str, source: str, splits: Splits) 
         },
         "images": {part: len(dataset) for part, dataset in vars(splits).items()},
         "test_images_with_copies": splits.overlap(),
+        "validation_images_with_copies": int(
+            np.isin(splits.validation.digests, train.digests).sum()
+        ),
         "device": device.describe_device(),
         "precision": device.resolve_precision(experiment.precision),
         "versions": {"python": platform.python_version()} | {x: version(x) for x in LIBRARIES},
     }
 
 
-def differences(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
-    """The settings that would train another model. One that an older run lacks has its default."""
+def all_settings(config: dict[str, Any]) -> dict[str, Any]:
+    """A setting that is newer than the run has its default."""
     defaults = {field.name: field.default for field in dataclasses.fields(Experiment)}
-    before = _describe(defaults) | then["settings"]
+    return _describe(defaults) | config["settings"]
+
+
+def differences(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    """The settings that would train another model."""
+    before = all_settings(then)
     return [
         f"{name} was {before[name]} and is now {value}"
         for name, value in now["settings"].items()

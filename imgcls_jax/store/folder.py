@@ -3,8 +3,6 @@
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from datetime import datetime
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -27,40 +25,34 @@ def claim(out: str | Path | None, name: str, resume: bool) -> Iterator[Path]:
 
 
 def _claim(out: Path | None, name: str, resume: bool, stack: ExitStack) -> Path:
-    check_target(out, resume)
-    existed = bool(out and out.exists())
-    folder = out or new_folder(name)
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        (folder / files.LOCK).touch(exist_ok=resume)  # even where there are no locks, one run wins
-        stack.enter_context(files.alone_in(folder, wait=False))
-    except (FileExistsError, BlockingIOError):
-        raise UserError(f"Another process is training {folder}. Stop it first.") from None
     if not resume:
-        stack.callback(_remove_if_unused, folder, existed)
-    return folder
+        if out and any((out / mark).exists() for mark in (CONFIG, files.LOCK)):
+            raise UserError(f"{out} already exists. Choose another --out, or add --resume.")
+        out = stack.enter_context(files.new_folder(out, name))
+    elif out is None:
+        raise UserError("--resume needs --out RUN, the folder of the run to continue.")
+    elif (out / CONFIG).exists() or not (out / files.LOCK).exists():
+        read_config(out)
+    try:
+        (out / files.LOCK).touch(exist_ok=resume)  # even where there are no locks, one run wins
+        stack.enter_context(files.alone_in(out, wait=False))
+    except (FileExistsError, BlockingIOError):
+        raise UserError(f"Another process is training {out}. Stop it first.") from None
+    if not resume:
+        stack.callback(_unmark_if_unused, out)
+    return out
 
 
-def _remove_if_unused(folder: Path, existed: bool) -> None:
+def _unmark_if_unused(folder: Path) -> None:
     if [path.name for path in folder.iterdir()] == [files.LOCK]:
         (folder / files.LOCK).unlink()
-        if not existed:
-            folder.rmdir()
-
-
-def check_target(out: Path | None, resume: bool) -> None:
-    if resume and out is None:
-        raise UserError("--resume needs --out RUN, the folder of the run to continue.")
-    if resume and out:
-        if (out / CONFIG).exists() or not (out / files.LOCK).exists():
-            read_config(out)
-    elif out and out.exists() and (out.is_file() or any(out.iterdir())):
-        raise UserError(f"{out} already exists. Choose another --out, or add --resume.")
 
 
 def record(folder: Path, config: dict[str, Any], splits: Splits, script: Path | None) -> None:
     """Write down what the run is or, if that has been done, refuse any other run."""
     if not (folder / CONFIG).exists():
+        if any(folder.glob(f"*/{CONFIG}")):
+            raise UserError(f"{folder} holds several runs. Resume it with its --seeds or --folds.")
         files.write_json(folder / SPLIT, splits.record(), indent=None)
         if script:
             shutil.copyfile(script, folder / "script.py")
@@ -87,16 +79,3 @@ def go_on(folder: Path, config: dict[str, Any], graph: bytes) -> None:
 def log(folder: Path, text: str) -> None:
     with (folder / "log.txt").open("a", encoding="utf-8") as file:
         print(terminal.printable(text), file=file)
-
-
-def new_folder(name: str) -> Path:
-    """Make runs/NAME/TIME, with a number after it if another run has that second."""
-    stamp = datetime.now().strftime("%Y-%m-%d_%H-%M-%S")
-    for attempt in count(1):
-        folder = Path("runs", name, stamp if attempt == 1 else f"{stamp}_{attempt}")
-        try:
-            folder.mkdir(parents=True)
-        except FileExistsError:
-            continue
-        return folder
-    raise AssertionError

@@ -38,23 +38,28 @@ def export_graph(
 
     # Mapped over single images, so that no prediction can depend on the rest of its batch, and the
     # model never meets a symbolic batch size.
-    forward = jax.jit(jax.vmap(classify, in_axes=(None, 0)))
-    weights = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), variables)
+    forward = jax.vmap(classify, in_axes=(None, 0))
     images = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("n"), *image_shape), jnp.uint8)
+    try:
+        with mode.portable(), without_debugging():
+            return bytes(export_portably(forward, variables, images).serialize())
+    except flax.errors.InvalidRngError as error:
+        raise UserError(
+            "The model draws random numbers when train is False. "
+            "Give Dropout deterministic=not train."
+        ) from error
+
+
+def export_portably(function: Callable[..., Array], *arguments: Any) -> jax.export.Exported:
+    """For every platform and every supported jax, from the arguments' shapes alone."""
+    shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), arguments)
     # "highest" keeps a GPU from rounding to TensorFloat-32, and so agreeing less with a CPU.
-    with mode.portable(), jax.default_matmul_precision("highest"), jax.disable_jit(False):
-        try:
-            with without_debugging():
-                exported = jax.export.export(forward, platforms=PLATFORMS)(weights, images)
-        except flax.errors.InvalidRngError as error:
-            raise UserError(
-                "The model draws random numbers when train is False. "
-                "Give Dropout deterministic=not train."
-            ) from error
+    with jax.default_matmul_precision("highest"), jax.disable_jit(False):
+        exported = jax.export.export(jax.jit(function), platforms=PLATFORMS)(*shapes)
     with make_ir_context():  # debug information would name the author's files and folders
         text = ir.Module.parse(exported.mlir_module()).operation.get_asm(enable_debug_info=False)
     pinned = stablehlo.serialize_portable_artifact_str(str(text), STABLEHLO_VERSION)
-    return bytes(dataclasses.replace(exported, mlir_module_serialized=pinned).serialize())
+    return dataclasses.replace(exported, mlir_module_serialized=pinned)
 
 
 def without_debugging() -> AbstractContextManager[Any]:

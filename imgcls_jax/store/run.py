@@ -66,14 +66,18 @@ class Run:
 
     def classify(self, batch: UInt8[np.ndarray, "n h w c"]) -> jax.Array:
         """`logits` for one batch as it is, compiled again for each new batch size."""
-        forward, variables = self._on_device
-        return forward(variables, batch)
+        return self.forward(self._on_device, batch)
 
     @cached_property
-    def _on_device(self) -> tuple[Forward, dict[str, Any]]:
+    def _on_device(self) -> dict[str, Any]:
+        return jax.device_put(self.variables)
+
+    @cached_property
+    def forward(self) -> Forward:
+        """The stored graph: `(variables, images)` to logits."""
         serialized = (self.folder / GRAPH).read_bytes()
         try:
-            return load_graph(serialized), jax.device_put(self.variables)
+            return load_graph(serialized)
         except Exception as error:  # a flatbuffer fails wherever its parser happens to be
             raise UserError(
                 f"This jax cannot read {self.folder / GRAPH}. To write it anew, run the run's "
@@ -83,12 +87,17 @@ class Run:
 
 def open_run(folder: str | Path) -> Run:
     folder = Path(folder).expanduser()
-    config = read_config(folder)
+    config, progress = read_config(folder), read_trained(folder)
+    assert progress.best
+    variables = checkpoints.load_weights(folder / CHECKPOINTS, int(progress.best["step"]))
+    return Run(folder, config, progress.history, progress.best, variables)
+
+
+def read_trained(folder: Path) -> checkpoints.Progress:
     progress = checkpoints.read_progress(folder / CHECKPOINTS)
     if not (progress and progress.best):
         raise UserError(f"{folder} stopped within its first epoch. Go on with --resume.")
-    variables = checkpoints.load_weights(folder / CHECKPOINTS, int(progress.best["step"]))
-    return Run(folder, config, progress.history, progress.best, variables)
+    return progress
 
 
 def read_config(folder: Path) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from imgcls_jax.errors import UserError
 from imgcls_jax.layers import device
 from imgcls_jax.training.feed import choose_feed
 from imgcls_jax.training.state import TrainState
-from imgcls_jax.training.step import TrainStep, make_train_step
+from imgcls_jax.training.step import TrainStep
 from imgcls_jax.training.trainer import Trainer
 
 SECONDS_A_CALL = 0.5  # long enough to hide dispatch, short enough for the progress bar and Ctrl-C
@@ -33,17 +33,7 @@ class Loop:
         self.trainer = trainer
         self.feed = choose_feed(trainer.read, len(trainer.labels), trainer.order(0))
         self._labels = cluster.replicate(trainer.labels)
-        experiment = trainer.experiment
-        step = make_train_step(
-            trainer.model,
-            trainer.optimizer,
-            loss=experiment.loss,
-            metrics=experiment.metrics,
-            augment=experiment.augment,
-            pixel_range=experiment.pixel_range,
-            precision=experiment.precision,
-            accumulate=experiment.accumulate,
-        )
+        step = trainer.make_step()
         batch_at = partial(_batch_at, self.feed.pick, trainer.num_classes)
         order = trainer.order(0)
         with closing(self.feed.stretches(order, 0)) as stretches:

@@ -15,6 +15,7 @@ from imgcls_jax.data.dataset import Images, Read, reader
 from imgcls_jax.experiment import Experiment
 from imgcls_jax.training.feed import Order
 from imgcls_jax.training.state import TrainState, create_state
+from imgcls_jax.training.step import TrainStep, make_train_step
 
 SAMPLE_PIXELS = 2**20  # how much of the training set `initialise` sees
 
@@ -34,6 +35,18 @@ class Trainer:
     @property
     def image_shape(self) -> tuple[int, ...]:
         return self.read(slice(0)).shape[1:]
+
+    def make_step(self) -> TrainStep:
+        return make_train_step(
+            self.model,
+            self.optimizer,
+            loss=self.experiment.loss,
+            metrics=self.experiment.metrics,
+            augment=self.experiment.augment,
+            pixel_range=self.experiment.pixel_range,
+            precision=self.experiment.precision,
+            accumulate=self.experiment.accumulate,
+        )
 
     def initial_state(self, *, only_shapes_matter: bool = False) -> TrainState:
         wanted = self.experiment.initialise and not only_shapes_matter

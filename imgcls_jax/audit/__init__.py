@@ -1,0 +1,1 @@
+"""Faults in a data set: copies, leaks, blanks, imbalance and likely wrong labels."""

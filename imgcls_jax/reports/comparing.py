@@ -1,0 +1,49 @@
+"""A comparison of runs as text."""
+
+from typing import Any
+
+from imgcls_jax.reports.tables import percent, table
+
+SIGNIFICANCE = 0.05
+
+
+def group_label(group: dict[str, Any]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in group["settings"].items()) or "all runs"
+
+
+def comparison_text(result: dict[str, Any]) -> str:
+    groups = result["groups"]
+    header = ["", "Runs", "Validation", "95% interval", "Test", "95% interval", "Score"]
+    rows = [
+        [
+            f"#{group['rank']}",
+            len(group["runs"]),
+            *_accuracy(group["validation_accuracy"]),
+            *_accuracy(group["test_accuracy"]),
+            f"{group['score']['mean']:.2f}" if group["score"] else "-",
+        ]
+        for group in groups
+    ]
+    lines = [table([header, *rows]), ""]
+    for group in groups if len(groups) > 1 else ():
+        lines += [f"#{group['rank']}: {group_label(group)}", f"    {_verdict(group, groups[0])}"]
+    return "\n".join([*lines, *(f"Caution: {text}" for text in result["cautions"])]).rstrip()
+
+
+def _accuracy(summary: dict[str, Any] | None) -> tuple[str, str]:
+    if not summary or not summary["interval"]:
+        return percent(summary["mean"] if summary else None), "-"
+    low, high = summary["interval"]
+    return f"{summary['mean']:.2%} ± {100 * summary['std']:.2f}", f"{low:.1%} to {high:.1%}"
+
+
+def _verdict(group: dict[str, Any], best: dict[str, Any]) -> str:
+    if not group["validation_accuracy"]:
+        return "not ranked"
+    if group is best:
+        return "the highest validation accuracy"
+    gap = 100 * (best["validation_accuracy"]["mean"] - group["validation_accuracy"]["mean"])
+    if (chance := group["p_value"]) is None:
+        return f"{gap:.2f} points behind #1; it takes more seeds to tell that from noise"
+    verdict = "more than" if chance < SIGNIFICANCE else "within"
+    return f"{gap:.2f} points behind #1: {verdict} seed noise (p = {chance:.2g})"

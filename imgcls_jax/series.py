@@ -1,0 +1,60 @@
+"""Several runs of one experiment: its variants, each on several seeds or folds."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+from signal import SIGINT
+from typing import Any
+
+from imgcls_jax import cluster, files, terminal
+from imgcls_jax.errors import Interrupted, UserError
+from imgcls_jax.experiment import Experiment
+from imgcls_jax.runner import run, run_name
+from imgcls_jax.store import folder
+from imgcls_jax.store.run import CONFIG
+
+Variants = Mapping[str, Mapping[str, Any]]  # a name, and the settings that it changes
+Runs = Mapping[str, Experiment]
+
+
+def plan(experiment: Experiment, variants: Variants, seeds: int, folds: int | None) -> Runs:
+    """Each run's experiment, by the name of its folder."""
+    if seeds < 1:
+        raise UserError(f"--seeds must be at least 1, not {seeds}.")
+    if folds is not None and folds < 2:
+        raise UserError(f"--folds must be at least 2, not {folds}.")
+    runs = {}
+    all_seeds = range(experiment.seed, experiment.seed + seeds)
+    for seed, fold, name in product(all_seeds, range(folds or 1), variants or [""]):
+        parts = [name, f"seed{seed}", f"fold{fold}" if folds else ""]
+        changes = {"seed": seed, "fold": (fold, folds) if folds else None, **variants.get(name, {})}
+        runs["_".join(filter(None, parts))] = planned = replace(experiment, **changes)
+        planned.check()
+    return runs
+
+
+def run_series(
+    runs: Runs,
+    out: Path | None = None,
+    *,
+    resume: bool = False,
+    script: Path | None = None,
+) -> dict[str, Any]:
+    """Write a folder for each run in `out`, with comparison.png and comparison.json beside them."""
+    if resume and out and (out / CONFIG).exists():
+        raise UserError(f"{out} is a single run. Resume it without --seeds or --folds.")
+    if resume and out and any((out / name / CONFIG).exists() for name in runs):
+        (out / files.LOCK).touch()  # copying a folder can lose its hidden files
+    with folder.claim(out, run_name(script), resume) as out:
+        begun = cluster.by_leader(lambda: [name for name in runs if any((out / name).glob("*"))])
+        for name, experiment in runs.items():
+            try:
+                run(experiment, out / name, resume=name in begun, script=script)
+            except KeyboardInterrupt as stop:
+                raise Interrupted(out, getattr(stop, "signal", SIGINT)) from None
+        from imgcls_jax.comparison import compare  # scipy and matplotlib would delay the first step
+
+        result = cluster.by_leader(lambda: compare(*(out / name for name in runs), out=out))
+    terminal.say(f"Figure: {out / 'comparison.png'}")
+    return result
