@@ -22,7 +22,7 @@ class Job:
     distributed: bool = False
     """Join the other processes of this Slurm or Open MPI job."""
     coordinator: str | None = None
-    """HOST:PORT of process 0, to join processes that were started by hand."""
+    """IP:PORT of process 0, to join processes that were started by hand."""
     processes: int | None = None
     """With --coordinator: how many there are."""
     process_id: int | None = None

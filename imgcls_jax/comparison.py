@@ -1,6 +1,8 @@
 """Runs side by side, ranked by validation accuracy. Test figures are shown, and decide nothing."""
 
 import json
+import statistics
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -35,7 +37,9 @@ def compare(*folders: str | Path, out: str | Path | None = None) -> dict[str, An
     found = [run for folder in folders for run in _runs_in(Path(folder).expanduser())]
     if not found:
         raise UserError("Name the runs to compare.")
-    entries = [_read(run) for run in {run.resolve(): run for run in found}.values()]
+    found = list({run.resolve(): run for run in found}.values())
+    trained = [run for run in found if (run / "metrics.csv").exists()] or found
+    entries = [_read(run) for run in trained]
     groups: dict[str, list[Entry]] = {}
     for entry, traits in zip(entries, _differing_traits(entries), strict=True):
         groups.setdefault(json.dumps(traits), []).append(entry)
@@ -54,11 +58,12 @@ def compare(*folders: str | Path, out: str | Path | None = None) -> dict[str, An
             "validation_accuracy": summarise(_validation(group).values()),
             "test_accuracy": summarise(_results(group, "test_accuracy")),
             "score": summarise(_results(group, "score")),
-            "p_value": chance_of_gap(_validation(best), _validation(group)) if place else None,
+            "p_value": _p_value(best, group, len(groups)) if place else None,
         }
         for place, (key, group) in enumerate(groups.items())
     ]
-    result = {"groups": rows, "cautions": _cautions(list(groups.values()))}
+    cautions = [f"{run} has no finished epoch." for run in found if run not in trained]
+    result = {"groups": rows, "cautions": cautions + _cautions(list(groups.values()))}
     if out:
         histories = [[entry.progress.history for entry in group] for group in groups.values()]
         comparison(Path(out, "comparison.png"), rows, histories)
@@ -68,7 +73,10 @@ def compare(*folders: str | Path, out: str | Path | None = None) -> dict[str, An
 
 def _runs_in(folder: Path) -> list[Path]:
     inside = sorted(config.parent for config in folder.glob(f"*/{CONFIG}"))
-    return inside if inside and not (folder / CONFIG).exists() else [folder]
+    if inside and not (folder / CONFIG).exists():
+        return inside
+    read_config(folder)  # which names a mistyped one
+    return [folder]
 
 
 def _read(folder: Path) -> Entry:
@@ -81,7 +89,7 @@ def _read(folder: Path) -> Entry:
 
 def _differing_traits(entries: list[Entry]) -> list[dict[str, Any]]:
     """Settings, and digests of the code wherever it was edited under the same settings."""
-    skipped = {*INCIDENTAL, "seed", "fold"} - {"leave_out"}
+    skipped = {*INCIDENTAL, "seed", "fold"} - {"leave_out", "comment"}
     traits = [
         {name: x for name, x in all_settings(entry.config).items() if name not in skipped}
         | {"data": entry.config["source"], "finished": bool(entry.result)}
@@ -105,22 +113,41 @@ def _differing_traits(entries: list[Entry]) -> list[dict[str, Any]]:
     return [{name: values.get(name) for name in differing} for values in traits]
 
 
-def _validation(group: list[Entry]) -> dict[str, float]:
-    """By seed and fold. The same seed run twice is no more evidence, so it counts once."""
-    best = {entry.repeat: entry.progress.best or {} for entry in group}
-    return {key: x["validation_accuracy"] for key, x in best.items() if "validation_accuracy" in x}
+def _by_seed(group: list[Entry], figures: Callable[[Entry], Any], name: str) -> dict[int, float]:
+    """A seed's folds share their images, so their mean is one result. So is a seed run twice."""
+    values: dict[int, list[float]] = {}
+    for entry in {entry.repeat: entry for entry in group}.values():
+        if name in figures(entry):
+            values.setdefault(entry.config["settings"]["seed"], []).append(figures(entry)[name])
+    return {seed: statistics.mean(some) for seed, some in values.items()}
+
+
+def _validation(group: list[Entry]) -> dict[int, float]:
+    return _by_seed(group, lambda entry: entry.progress.best, "validation_accuracy")
 
 
 def _results(group: list[Entry], name: str) -> list[float]:
-    return list({entry.repeat: entry.result[name] for entry in group if entry.result}.values())
+    return list(_by_seed(group, lambda entry: entry.result, name).values())
+
+
+def _p_value(best: list[Entry], group: list[Entry], groups: int) -> float | None:
+    """Any pair could have come out furthest apart, so Bonferroni's correction counts them all."""
+    chance = chance_of_gap(_validation(best), _validation(group))
+    if chance is None or not _validate_alike(best + group):
+        return None
+    return min(1, chance * groups * (groups - 1) / 2)
+
+
+def _validate_alike(entries: list[Entry]) -> bool:
+    splits = {(entry.repeat, entry.images["validation"]) for entry in entries}
+    return len(splits) == len(dict(splits))
 
 
 def _cautions(groups: list[list[Entry]]) -> list[str]:
     entries = [entry for group in groups for entry in group]
-    splits = {(entry.repeat, entry.images["validation"]) for entry in entries}
     conditions = {
         "The runs have different test images.": len({x.images["test"] for x in entries}) > 1,
-        "Runs of one seed have different validation images.": len(splits) > len(dict(splits)),
+        "Runs of one seed have different validation images.": not _validate_alike(entries),
         "Runs without validation images are not ranked.": not all(map(_validation, groups)),
         "Runs that repeat a seed count once.": any(
             len({entry.repeat for entry in group}) < len(group) for group in groups

@@ -63,14 +63,16 @@ def train_and_save(
             if ends_epoch:
                 row = _epoch_row(loop, progress, sums, measured)
                 progress = _with_epoch(progress, row, experiment.keep_best)
-            save(weights, state, progress)
+            save(weights, state, progress, wait=bool(experiment.on_epoch))  # which may open the run
             if ends_epoch:
                 _write_metrics(out, progress.history)
                 if experiment.on_epoch and cluster.is_leader():
                     experiment.on_epoch(out, dict(row))
                 say(tables.epoch_line(row, experiment.epochs, is_best=progress.best is row))
-            if signal := int(cluster.gather(signal_received()).max()):
-                raise Interrupted(out, signal)
+            if cluster.gather(signal_received()).any():
+                break
+    if signal := int(cluster.gather(signal_received()).max()):  # also one during the last save
+        raise Interrupted(out, signal)
 
 
 def _is_over(experiment: Experiment, progress: Progress, say: Callable[[str], None]) -> bool:

@@ -54,7 +54,7 @@ class Experiment:
     fold: Suppress[tuple[int, int] | None] = None
     """`(i, k)`: in place of `validation`, hold out part i of k, counted from 0."""
     leave_out: str | None = None
-    """A CSV of images not to train or validate on, as imgcls audit writes."""
+    """A CSV of images not to train on, as imgcls audit writes."""
     keep_best: Literal["loss", "accuracy"] = "loss"
     """The validation figure that chooses the checkpoint to score."""
     patience: int | None = None

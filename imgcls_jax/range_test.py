@@ -11,6 +11,7 @@ import optax
 from imgcls_jax import files
 from imgcls_jax.batch import make_batch
 from imgcls_jax.data.loading import load_splits
+from imgcls_jax.errors import UserError
 from imgcls_jax.experiment import Experiment
 from imgcls_jax.layers import device
 from imgcls_jax.reports.model_summary import model_summary
@@ -41,6 +42,8 @@ def range_test(experiment: Experiment, out: Path) -> dict[str, Any]:
         losses.append(loss)
         if np.median(losses[-SMOOTHING:]) > DIVERGED * np.mean(losses[:SMOOTHING]):
             break
+    if not losses:
+        raise UserError("The loss is not finite at the first step. Check the model and the loss.")
     rates = np.geomspace(LOWEST, HIGHEST, STEPS)[: len(losses)]
     half = SMOOTHING // 2
     smooth = [float(np.mean(losses[max(0, i - half) : i + half + 1])) for i in range(len(losses))]

@@ -30,7 +30,7 @@ def restore(
         raise UserError("Cannot resume: the model's code now gives other logits. Put it back.")
     then, now = progress.code or {}, fingerprint(trainer, state)
     if then.get("libraries") != now["libraries"]:
-        say("The libraries have changed, so an edit to the training step would go unnoticed.")
+        say("The run is from other versions, so an edit to its training step would go unnoticed.")
     elif len(progress.history) < trainer.experiment.epochs:  # else no step is left to take
         for part, digest in now.items():
             if then[part] != digest:

@@ -80,15 +80,16 @@ def _train(experiment: Experiment, splits: Splits, out: Path, script: Path | Non
 
 def _score(experiment: Experiment, splits: Splits, out: Path, started: float) -> Run:
     finished = open_run(out)
-    evaluation = evaluate_on(finished, splits.test)
-    unseen = splits.validation
-    logits = compute_logits_together(finished.classify, unseen) if len(unseen) else None
+    logits_of = partial(compute_logits_together, finished.classify)
+    test_logits = logits_of(splits.test)
+    logits = logits_of(splits.validation) if len(splits.validation) else None
 
     def write() -> None:
         from imgcls_jax.reports.page import write_report  # matplotlib would delay the first step
 
+        evaluation = evaluate_on(finished, splits.test, logits=test_logits)
         if logits is not None:
-            held_out.write(out, unseen, np.exp(log_softmax(logits)))
+            held_out.write(out, splits.validation, np.exp(log_softmax(logits)))
         write_report(finished, splits.train, evaluation, experiment.augment)
         result = evaluation.summary() | {
             "skipped_images": len(splits.train.problems),

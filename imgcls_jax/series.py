@@ -28,7 +28,12 @@ def plan(experiment: Experiment, variants: Variants, seeds: int, folds: int | No
     all_seeds = range(experiment.seed, experiment.seed + seeds)
     for seed, fold, name in product(all_seeds, range(folds or 1), variants or [""]):
         parts = [name, f"seed{seed}", f"fold{fold}" if folds else ""]
-        changes = {"seed": seed, "fold": (fold, folds) if folds else None, **variants.get(name, {})}
+        changes = {
+            "seed": seed,
+            "fold": (fold, folds) if folds else experiment.fold,
+            "comment": ": ".join(filter(None, (name, experiment.comment))),
+            **variants.get(name, {}),
+        }
         runs["_".join(filter(None, parts))] = planned = replace(experiment, **changes)
         planned.check()
     return runs
@@ -42,19 +47,32 @@ def run_series(
     script: Path | None = None,
 ) -> dict[str, Any]:
     """Write a folder for each run in `out`, with comparison.png and comparison.json beside them."""
-    if resume and out and (out / CONFIG).exists():
-        raise UserError(f"{out} is a single run. Resume it without --seeds or --folds.")
-    if resume and out and any((out / name / CONFIG).exists() for name in runs):
-        (out / files.LOCK).touch()  # copying a folder can lose its hidden files
+    if resume and out:
+        _check_resumable(runs, out)
     with folder.claim(out, run_name(script), resume) as out:
         begun = cluster.by_leader(lambda: [name for name in runs if any((out / name).glob("*"))])
         for name, experiment in runs.items():
             try:
                 run(experiment, out / name, resume=name in begun, script=script)
             except KeyboardInterrupt as stop:
+                if not any(out.glob(f"*/{CONFIG}")):  # there is nothing to resume
+                    raise
                 raise Interrupted(out, getattr(stop, "signal", SIGINT)) from None
         from imgcls_jax.comparison import compare  # scipy and matplotlib would delay the first step
 
         result = cluster.by_leader(lambda: compare(*(out / name for name in runs), out=out))
     terminal.say(f"Figure: {out / 'comparison.png'}")
     return result
+
+
+def _check_resumable(runs: Runs, out: Path) -> None:
+    if (out / CONFIG).exists():
+        raise UserError(f"{out} is a single run. Resume it without --seeds or --folds.")
+    begun = sorted(config.parent.name for config in out.glob(f"*/{CONFIG}"))
+    if strays := [name for name in begun if name not in runs]:
+        raise UserError(
+            f"Cannot resume: {out} has {strays[0]}, which these --seed, --seeds and --folds do not "
+            "give. Put them back."
+        )
+    if begun:
+        (out / files.LOCK).touch()  # copying a folder can lose its hidden files

@@ -15,10 +15,21 @@ from hypothesis import strategies as st
 from scipy import stats
 from tensorboardX.proto.event_pb2 import Event
 
-from imgcls_jax import compare, files, main, main_comparison, models, open_run, run, tensorboard
+from imgcls_jax import (
+    compare,
+    comparison,
+    files,
+    main,
+    main_comparison,
+    models,
+    open_run,
+    run,
+    tensorboard,
+)
 from imgcls_jax.cli import imgcls
 from imgcls_jax.data.tfrecord import read_records
 from imgcls_jax.evaluation.noise import chance_of_gap, summarise
+from imgcls_jax.store.checkpoints import Progress
 
 pytestmark = pytest.mark.usefixtures("no_report")
 LINEAR = partial(models.MLP, hidden=())
@@ -45,7 +56,7 @@ def test_variants_are_ranked_by_validation_alone(photos, tmp_path, capsys):
     variants = {"slow": {"learning_rate": 1e-9}, "fast": {}}
     main_comparison(experiment, variants, seeds=2, args=["--out", str(out), "--json"])
     best, other = json.loads(capsys.readouterr().out)["groups"]
-    assert [best["settings"], other["settings"]] == [{"learning_rate": x} for x in (0.02, 1e-9)]
+    assert best["settings"] == {"comment": "fast", "learning_rate": 0.02}
     assert best["test_accuracy"]["values"] == [1, 1] and other["test_accuracy"]["mean"] < 0.9
     assert open_run(out / "slow_seed1").config["settings"]["seed"] == 1
     assert (out / "comparison.png").exists()
@@ -58,10 +69,26 @@ def test_variants_are_ranked_by_validation_alone(photos, tmp_path, capsys):
     capsys.readouterr()
     imgcls(["compare", str(out), str(out / "slow_seed0")])
     text = capsys.readouterr().out
-    assert "#1: learning_rate=0.02" in text and "repeat a seed count once" in text
-    with pytest.raises(SystemExit):
-        main(experiment, ["--out", str(out), "--resume"])
-    assert not (out / "config.json").exists()
+    assert "#1: fast, learning_rate=0.02" in text and "repeat a seed count once" in text
+    before = list(out.iterdir())
+    for other_plan in ([], ["--folds", "2"]):
+        with pytest.raises(SystemExit):
+            main(experiment, ["--out", str(out), "--resume", *other_plan])
+    assert list(out.iterdir()) == before
+
+
+def test_a_sweep_of_equal_settings_seldom_finds_a_winner():
+    random, found = np.random.default_rng(0), 0
+
+    def entry(seed):
+        progress = Progress(best={"validation_accuracy": random.normal(0.8, 0.01)})
+        return comparison.Entry(None, {"settings": {"seed": seed}}, progress, {}, {"validation": 0})
+
+    for _ in range(200):
+        groups = [[entry(seed) for seed in range(3)] for _ in range(8)]
+        best = max(groups, key=lambda group: sum(comparison._validation(group).values()))
+        found += any(comparison._p_value(best, group, len(groups)) < 0.05 for group in groups)
+    assert found <= 0.05 * 200
 
 
 def test_edited_code_is_not_taken_for_another_seed(photos, tmp_path):
@@ -105,7 +132,12 @@ def test_the_range_test_turns_where_theory_says(tmp_path, capsys):
 
 def test_a_callback_gets_each_epoch_and_tensorboard_reads_it(photos, tmp_path):
     experiment = tiny_experiment(photos, model=LINEAR, epochs=3)
-    finished = run(replace(experiment, on_epoch=tensorboard.log_epoch), tmp_path)
+
+    def on_epoch(folder, row):
+        assert open_run(folder).history[-1] == row
+        tensorboard.log_epoch(folder, row)
+
+    finished = run(replace(experiment, on_epoch=on_epoch), tmp_path)
     logs = sorted(tmp_path.glob("tensorboard/*"))
     events = [Event.FromString(record) for path in logs for record in read_records(path)]
     logged = {(e.step, x.tag): x.simple_value for e in events for x in e.summary.value}

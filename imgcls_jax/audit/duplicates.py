@@ -10,6 +10,7 @@ SORTINGS = 24
 NEIGHBOURS = 2
 CROWD_GAP = 16  # far enough along a sorting to be past an image's own copies
 TIMES_NEARER = 20  # than the crowd, that a copy is
+MOST_COLOUR_CHANGE = 28  # of 255. JPEG blurs the colours of a tiny copy nearly this much.
 ALWAYS, NEVER = 0.0005, 0.05  # distances that are, and are not, a copy's whatever the crowd
 
 Signatures = Float[np.ndarray, "n features"]
@@ -30,6 +31,21 @@ def signatures(images: UInt8[np.ndarray, "n h w c"]) -> Signatures:
     spectra *= np.hypot(*np.meshgrid(frequency, frequency))
     features = spectra.reshape(len(spectra), -1)
     return features / np.linalg.norm(features, axis=1, keepdims=True).clip(1e-6)
+
+
+def colours(images: UInt8[np.ndarray, "n h w c"]) -> UInt8[np.ndarray, "n features"]:
+    """The mean colour of each sixteenth of the image."""
+    means = images.astype(np.float32)
+    for axis in (1, 2):
+        parts = np.array_split(means, min(4, images.shape[axis]), axis)
+        means = np.stack([part.mean(axis) for part in parts], axis)
+    return means.reshape(len(images), -1).round().astype(np.uint8)
+
+
+def of_one_colour(pairs: Pairs, colours: UInt8[np.ndarray, "n features"]) -> Pairs:
+    """A red shirt is no copy of the same shirt in blue, though their signatures are alike."""
+    some, others = colours[pairs.T].astype(int)
+    return pairs[np.abs(some - others).max(1) <= MOST_COLOUR_CHANGE]
 
 
 def near_pairs(signatures: Signatures) -> Pairs:

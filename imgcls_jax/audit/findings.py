@@ -29,12 +29,13 @@ def find_faults(dataset: Dataset, run: Path | None = None) -> dict[str, Any]:
     suspects = find_suspects(dataset, run) if run else {}
     for kind in {"suspect_labels", "strangers"} & set(suspects):
         suspects[kind] = [image(x["row"]) | x for x in suspects[kind]]
-    ranges, signatures = _measure(dataset)
+    ranges, signatures, colours = _measure(dataset)
     # What is left of a blank image is noise, and exact copies need to be searched for only once.
     searched = np.unique(dataset.digests, return_index=True)[1]
     searched = np.sort(searched[ranges[searched] > MOST_BLANK_RANGE])
-    near = searched[duplicates.near_pairs(signatures[searched])]
+    near = duplicates.of_one_colour(searched[duplicates.near_pairs(signatures[searched])], colours)
     pairs = np.concatenate([duplicates.exact_pairs(dataset.digests), near])
+    is_unlabelled = (dataset.labels == UNLABELLED) & (dataset.splits != "test")
     groups = []
     for rows in duplicates.groups(pairs, len(dataset)):
         parts = set(dataset.splits[rows].tolist())
@@ -54,6 +55,7 @@ def find_faults(dataset: Dataset, run: Path | None = None) -> dict[str, Any]:
             image(row) | {"constant": not ranges[row]}
             for row in np.flatnonzero(ranges <= MOST_BLANK_RANGE).tolist()
         ],
+        "unlabelled": [image(row) for row in np.flatnonzero(is_unlabelled).tolist()],
         "unreadable": [problem._asdict() for problem in dataset.problems],
         **_balance(dataset),
         **suspects,
@@ -71,6 +73,8 @@ def to_leave_out(faults: dict[str, Any]) -> dict[str, str]:
 
 def _reasons(faults: dict[str, Any]) -> Iterator[tuple[Finding, str]]:
     yield from ((image, "blank") for image in faults["blank"])
+    if faults["training_images_by_class"]:  # a set with no labels at all is not for training
+        yield from ((image, "has no label") for image in faults["unlabelled"])
     for group in faults["duplicates"]:
         images = sorted(group["images"], key=lambda x: (x["split"] != "test", x["label"] is None))
         if group["leaks_test"]:
@@ -78,7 +82,8 @@ def _reasons(faults: dict[str, Any]) -> Iterator[tuple[Finding, str]]:
         elif group["labels_conflict"]:
             yield from ((image, "has a copy under another label") for image in images)
         else:
-            yield from ((image, f"copy of {images[0]['id']}") for image in images[1:])
+            kept = images[0]["id"]  # which a CSV can list twice
+            yield from ((image, f"copy of {kept}") for image in images if image["id"] != kept)
     for image in faults.get("suspect_labels", ()):
         if image["confident"]:
             yield image, f"looks like {image['predicted']}"
@@ -94,13 +99,13 @@ def _with_test_split(dataset: Dataset) -> Dataset:
     return replace(dataset, splits=np.where(is_test, "test", dataset.splits))
 
 
-def _measure(dataset: Dataset) -> tuple[np.ndarray, duplicates.Signatures]:
-    ranges, signatures = [], []
-    for images in dataset.in_pieces():
+def _measure(dataset: Dataset) -> Iterator[np.ndarray]:
+    def measure(images: np.ndarray) -> tuple[np.ndarray, ...]:
         channels = np.ascontiguousarray(np.moveaxis(images, 3, 1))
-        ranges.append(np.ptp(channels, axis=(2, 3)).max(1))
-        signatures.append(duplicates.signatures(images))
-    return np.concatenate(ranges), np.concatenate(signatures)
+        ranges = np.ptp(channels, axis=(2, 3)).max(1)
+        return ranges, duplicates.signatures(images), duplicates.colours(images)
+
+    return map(np.concatenate, zip(*map(measure, dataset.in_pieces()), strict=True))
 
 
 def _balance(dataset: Dataset) -> dict[str, Any]:

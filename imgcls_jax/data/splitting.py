@@ -49,11 +49,7 @@ def split(
     leave_out: frozenset[str] = frozenset(),
 ) -> Splits:
     """Use the source's own splits, and hold out from its training images those that it lacks."""
-    known = {*dataset.ids, *(problem.id for problem in dataset.problems)}
-    if leave_out and not leave_out & known:
-        raise UserError(f"{dataset.name} has none of the images to leave out. Is it their data?")
-    problems = tuple(problem for problem in dataset.problems if problem.id not in leave_out)
-    dataset = replace(dataset, problems=problems)
+    dataset = _without_listed_faults(dataset, leave_out)
     dataset = _usable(_without_unlabelled_test(dataset), skip_bad)
     train, held, test = (
         dataset.select(dataset.splits == name) for name in ("train", "validation", "test")
@@ -74,7 +70,7 @@ def split(
     elif not len(held):
         train, held = _hold_out(train, validation, seed)
     if leave_out:  # only now, so that the list moves no other image to another split
-        train, held = _without(leave_out, train, held)
+        train = _without(train, leave_out)
     if train_size is not None:
         if not len(classes) <= train_size <= len(train):
             raise UserError(
@@ -159,13 +155,26 @@ def _fold(dataset: Dataset, index: int, folds: int, seed: int) -> tuple[Dataset,
     return dataset.select(~is_held), dataset.select(is_held)
 
 
-def _without(ids: frozenset[str], train: Dataset, held: Dataset) -> tuple[Dataset, Dataset]:
-    kept = [x.select(np.array([id not in ids for id in x.ids], bool)) for x in (train, held)]
-    if not len(kept[0]):
+def _without_listed_faults(dataset: Dataset, ids: frozenset[str]) -> Dataset:
+    """An unreadable or unlabelled image is no error once the user has listed it."""
+    if not ids:
+        return dataset
+    if not ids & {*dataset.ids, *(problem.id for problem in dataset.problems)}:
+        raise UserError(f"{dataset.name} has none of the images to leave out. Is it their data?")
+    problems = tuple(problem for problem in dataset.problems if problem.id not in ids)
+    is_kept = (dataset.labels != UNLABELLED) | [id not in ids for id in dataset.ids]
+    return replace(dataset.select(is_kept), problems=problems)
+
+
+def _without(train: Dataset, ids: frozenset[str]) -> Dataset:
+    """Validation and test images all stay. Without its hard ones, any model would look better."""
+    kept = train.select(np.array([id not in ids for id in train.ids]))
+    if not len(kept):
         raise UserError("--leave-out lists every training image. Shorten the list.")
-    count = len(train) + len(held) - sum(map(len, kept))
-    terminal.say(f"Leaving out {count:,} of the {len(ids):,} images listed. Test images all stay.")
-    return kept[0], kept[1]
+    terminal.say(
+        f"Leaving {len(train) - len(kept):,} of {len(ids):,} listed images out of training."
+    )
+    return kept
 
 
 def _without_unlabelled_test(dataset: Dataset) -> Dataset:

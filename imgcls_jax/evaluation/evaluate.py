@@ -11,7 +11,7 @@ from imgcls_jax.data.options import ReadOptions
 from imgcls_jax.data.splitting import recorded_test_set, unseen_test_set
 from imgcls_jax.errors import UserError
 from imgcls_jax.evaluation import TTA
-from imgcls_jax.evaluation.metrics import Outcome, compute_logits_together
+from imgcls_jax.evaluation.metrics import Logits, Outcome, compute_logits
 from imgcls_jax.evaluation.score import count_numbers, score, size_mibit
 from imgcls_jax.evaluation.views import with_views
 from imgcls_jax.store.run import SPLIT, Run
@@ -64,8 +64,10 @@ def evaluate(
     return evaluate_on(run, test, tta)
 
 
-def evaluate_on(run: Run, test: Dataset, tta: TTA | None = None) -> Evaluation:
-    logits = compute_logits_together(run.classify, test)
+def evaluate_on(
+    run: Run, test: Dataset, tta: TTA | None = None, logits: Logits | None = None
+) -> Evaluation:
+    logits = compute_logits(run.classify, test) if logits is None else logits
     accuracy_tta = None
     if (tta := tta or run.config["settings"].get("tta", "off")) != "off":
         accuracy_tta = Outcome(test, with_views(logits, run.classify, test, tta)).accuracy

@@ -19,7 +19,7 @@ def summarise(results: Iterable[float]) -> dict[str, Any] | None:
     return summary
 
 
-def chance_of_gap(some: Mapping[str, float], others: Mapping[str, float]) -> float | None:
+def chance_of_gap(some: Mapping[int, float], others: Mapping[int, float]) -> float | None:
     """The two-sided p-value of the gap between two means, if each has two seeds or more.
 
     A seed also draws the validation images, so the same seeds are compared in pairs. Other sets of

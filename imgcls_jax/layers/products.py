@@ -19,7 +19,9 @@ def sum_of_outer_products(
 ) -> Float[Array, "k m"]:
     a, b = _as_rows(a), _as_rows(b)
     # A small result gives the cores too little to share, so each sums parts of its own.
-    if a.dtype == jnp.float32 and len(a) % PARTS == 0 and len(a) >= a.shape[1] * b.shape[1]:
+    size = a.shape[1] * b.shape[1]
+    is_small = size <= max(len(a), min(8 * len(a), 2**14))
+    if a.dtype == jnp.float32 and len(a) % PARTS == 0 and is_small:
         a, b = (rows.reshape(PARTS, -1, rows.shape[1]) for rows in (a, b))
         return materialise(jnp.einsum("pnk,pnm->pkm", a, b)).sum(0)
     return jnp.einsum("nk,nm->km", a, b, preferred_element_type=jnp.float32)

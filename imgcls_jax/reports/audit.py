@@ -60,6 +60,7 @@ def audit_text(faults: dict[str, Any]) -> str:
             for image in group["images"]
         ),
         "Blank images": len(faults["blank"]),
+        "Training images with no label": len(faults["unlabelled"]),
         "Unreadable inputs": len(faults["unreadable"]),
         "Classes under a third of the largest": len(faults["scarce_classes"]),
     }

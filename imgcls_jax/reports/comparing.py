@@ -8,7 +8,9 @@ SIGNIFICANCE = 0.05
 
 
 def group_label(group: dict[str, Any]) -> str:
-    return ", ".join(f"{name}={value}" for name, value in group["settings"].items()) or "all runs"
+    settings = dict(group["settings"])
+    parts = [settings.pop("comment", ""), *(f"{name}={x}" for name, x in settings.items())]
+    return ", ".join(filter(None, parts)) or "all runs"
 
 
 def comparison_text(result: dict[str, Any]) -> str:
@@ -44,6 +46,6 @@ def _verdict(group: dict[str, Any], best: dict[str, Any]) -> str:
         return "the highest validation accuracy"
     gap = 100 * (best["validation_accuracy"]["mean"] - group["validation_accuracy"]["mean"])
     if (chance := group["p_value"]) is None:
-        return f"{gap:.2f} points behind #1; it takes more seeds to tell that from noise"
+        return f"{gap:.2f} points behind #1; these runs cannot tell that from seed noise"
     verdict = "more than" if chance < SIGNIFICANCE else "within"
     return f"{gap:.2f} points behind #1: {verdict} seed noise (p = {chance:.2g})"

@@ -34,8 +34,8 @@ class Progress:
 
 
 @contextmanager
-def writer(folder: Path) -> Iterator[Callable[[Any, Any, Progress], None]]:
-    """Yield `save(weights, state, progress)`, which writes in the background."""
+def writer(folder: Path) -> Iterator[Callable[..., None]]:
+    """Yield `save(weights, state, progress, wait)`, which can write in the background."""
     keep = ocp.training.preservation_policies
     best = keep.BestN(n=1, get_metric_fn=lambda metrics: metrics["step_if_best"])
     with _writing(folder):
@@ -45,7 +45,7 @@ def writer(folder: Path) -> Iterator[Callable[[Any, Any, Progress], None]]:
             cleanup_tmp_directories=True,
         )
 
-    def save(weights: Any, state: Any, progress: Progress) -> None:
+    def save(weights: Any, state: Any, progress: Progress, wait: bool) -> None:
         # Host arrays belong to no device, so they open on any.
         parts = jax.tree.map(_to_host, {"weights": weights, "training": _by_path(state)})
         is_best = progress.best and progress.best["step"] == progress.step
@@ -58,6 +58,8 @@ def writer(folder: Path) -> Iterator[Callable[[Any, Any, Progress], None]]:
                 metrics={"step_if_best": progress.step if is_best else 0},
                 custom_metadata=vars(progress) | {"checksums": checksums},
             )
+            if wait:
+                checkpointer.wait()
 
     try:
         yield save

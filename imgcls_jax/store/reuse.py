@@ -21,9 +21,9 @@ def export(run: Run, out: str | Path) -> dict[str, Any]:
     """Write the folder `out`, whole or not at all. Returns what model.json says."""
     out = Path(out).expanduser()
     files.check_new(out)
-    paths = {"/".join(path): path for path in flatten_dict(run.variables)}
-    leaves = flatten_dict(run.variables).values()
-    weights = {name: np.array(leaf, order="C") for name, leaf in zip(paths, leaves, strict=True)}
+    flat = flatten_dict(run.variables)
+    paths = {"/".join(path): path for path in flat}
+    weights = {name: np.array(flat[path], order="C") for name, path in paths.items()}
 
     def classify(weights: dict[str, Array], images: Array) -> Array:
         shape = images.shape[0], *run.image_shape

@@ -65,6 +65,7 @@ def messy(tmp_path):
     write(root / "train/a/black.png", encode(np.zeros((9, 9, 3), np.uint8)))
     write(root / "train/a/dim.png", encode(noise(9, 9, 3) // 64))
     write(root / "train/a/broken.jpg", b"not an image")
+    write(root / "train/stray.png", encode(scene(98)))
     write(root / "train/rare/1.png", encode(scene(99)))
     return root
 
@@ -94,10 +95,10 @@ def test_each_kind_of_fault_is_found_and_can_be_left_out(messy, tmp_path, capsys
     rows = list(csv.reader((out / "leave_out.csv").read_text("utf-8-sig").splitlines()))
     edited = "".join(f"{id};{why}\r\n" for id, why in [*rows, ("test/a/6.png", "hard")])
     listed = write(tmp_path / "edited.csv", edited.encode("utf-8-sig"))
-    splits = load_splits(tiny_experiment(messy, leave_out=str(listed)))
+    splits = load_splits(tiny_experiment(messy, leave_out=str(listed), validation=0))
     gone = set(load_dataset(messy).ids) - {id for x in vars(splits).values() for id in x.ids}
     names = ("=same.bmp", "small.jpg", "conflict.jpg", "leak é.jpg", "black.png", "dim.png")
-    assert gone == {"train/b/1.png", *(f"train/a/{name}" for name in names)}
+    assert gone == {"train/b/1.png", "train/stray.png", *(f"train/a/{name}" for name in names)}
     with pytest.raises(UserError, match="none of the images to leave out"):
         load_splits(tiny_experiment("fashion_mnist_sample", leave_out=str(listed)))
     with pytest.raises(SystemExit):  # the list may have been edited
@@ -111,9 +112,25 @@ def test_leaks_into_a_drawn_test_set_are_those_that_a_run_would_have(tmp_path, c
     audit(capsys, tmp_path / "data", "--out", tmp_path / "audit")
     experiment = tiny_experiment(tmp_path / "data")
     cleaned = load_splits(replace(experiment, leave_out=str(tmp_path / "audit/leave_out.csv")))
-    assert list(cleaned.test.ids) == list(load_splits(experiment).test.ids)
-    train, validation, test = ({id.split(".")[0] for id in x.ids} for x in vars(cleaned).values())
-    assert len(train | validation | test) == len(train) + len(validation) + len(test) == 30
+    whole = load_splits(experiment)
+    assert [*cleaned.test.ids, *cleaned.validation.ids] == [*whole.test.ids, *whole.validation.ids]
+    train, test = ([id.split(".")[0] for id in x.ids] for x in (cleaned.train, cleaned.test))
+    assert len({*train}) == len(train) > 10 and not {*train} & {*test}
+
+
+def test_another_colour_or_a_repeated_row_costs_no_image(tmp_path, capsys):
+    rows = []
+    for seed in range(10):
+        for channel in (0, 2):
+            pixels = (
+                np.asarray(scene(seed).convert("L"))[..., None] * np.eye(3, dtype="u1")[channel]
+            )
+            write(tmp_path / f"{seed}_{channel}.png", encode(pixels))
+            rows += [f"{seed}_{channel}.png,{channel}\n"] * 2
+    labels = write(tmp_path / "labels.csv", "".join(rows).encode())
+    faults = audit(capsys, labels, "--out", tmp_path / "audit")
+    assert all(group["exact"] for group in faults["duplicates"])
+    assert (tmp_path / "audit/leave_out.csv").read_text("utf-8-sig") == "id,reason\n"
 
 
 def test_a_single_unlabelled_image_can_be_audited(tmp_path, capsys):
