@@ -11,14 +11,14 @@ from functools import partial
 import optax
 from jaxtyping import PRNGKeyArray
 
-from imgcls_jax import Experiment, augment, losses, main, models, optimizers, schedules
+from imgcls_jax import Experiment, augment, main, models, optimizers, schedules
 from imgcls_jax.training import Batch
 
 
 def shift_and_flip(key: PRNGKeyArray, batch: Batch) -> Batch:
     """Only colour images are mirrored. The grey sets are digits, and shoes that all face left."""
     if batch.images.shape[-1] == 1:
-        return augment.padded_crop(key, batch, padding=2)
+        return augment.padded_crop(key, batch, padding=1)
     flipped = augment.flip(key, batch, alternate=True)
     return augment.padded_crop(key, flipped, padding=2, fill="reflect")
 
@@ -31,7 +31,6 @@ experiment = Experiment(
     finalize=models.fold_norms,
     pixel_range=(-1, 1),
     augment=shift_and_flip,
-    loss=partial(losses.cross_entropy, smoothing=0.1),
     optimizer=optimizers.grouped(
         {
             "head/*": optimizers.scaled(optax.adam, 0.2),
@@ -41,9 +40,9 @@ experiment = Experiment(
         }
     ),
     schedule=partial(schedules.linear, warmup=0.03),
-    learning_rate=0.05,
+    learning_rate=0.03,
     batch_size=128,
-    epochs=60,
+    epochs=45,
 )
 
 if __name__ == "__main__":

@@ -171,9 +171,7 @@ def _without(train: Dataset, ids: frozenset[str]) -> Dataset:
     kept = train.select(np.array([id not in ids for id in train.ids]))
     if not len(kept):
         raise UserError("--leave-out lists every training image. Shorten the list.")
-    terminal.say(
-        f"Leaving {len(train) - len(kept):,} of {len(ids):,} listed images out of training."
-    )
+    terminal.say(f"Leaving out the {len(train) - len(kept):,} listed images that are for training.")
     return kept
 
 
