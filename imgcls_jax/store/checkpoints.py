@@ -105,7 +105,9 @@ def _load(folder: Path, step: int, name: str) -> Any:
 
 
 def _notes(path: Path) -> Any:
-    return ocp.checkpointables_metadata(path).custom_metadata
+    if not (notes := ocp.checkpointables_metadata(path).custom_metadata):
+        raise ValueError("its metadata is unreadable")  # which orbax only logs
+    return notes
 
 
 def _steps(folder: Path) -> list[int]:

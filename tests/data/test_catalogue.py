@@ -109,7 +109,7 @@ def test_a_cut_off_download_leaves_nothing_and_can_be_tried_again(server, monkey
     server.cuts_off = True
     with pytest.raises(UserError, match="cut off"):
         load_dataset("cifar10")
-    assert not [path for path in files.data_folder().rglob("*") if path.is_file()]
+    assert {x.name for x in files.data_folder().rglob("*") if x.is_file()} == {files.LOCK}
     server.cuts_off = False
     np.testing.assert_array_equal(load_dataset("cifar10").images(), images)
 
