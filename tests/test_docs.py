@@ -16,6 +16,7 @@ def run_examples(page):
 def test_the_experiment_examples_run_in_order(no_report):
     names = run_examples("experiments.md")
     assert names["evaluation"].accuracy > 0.6
+    assert names["activations"].shape == (4, 28, 28, 16)
     assert names["sums"]["images"] == 4
 
 

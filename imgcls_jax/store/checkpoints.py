@@ -4,11 +4,13 @@ Each has "weights" (the model as it is scored), "training" (what a resume needs)
 metadata the Progress so far. All three land together or not at all.
 """
 
+import logging
 import re
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import cache, reduce
 from pathlib import Path
 from typing import Any
 
@@ -135,6 +137,7 @@ def _by_path(tree: Any) -> dict[str, Any]:
 
 @contextmanager
 def _reading(folder: Path, step: int) -> Iterator[Path]:
+    _hush_orbax()
     path = folder.absolute() / str(step)
     try:
         yield path
@@ -147,6 +150,7 @@ def _reading(folder: Path, step: int) -> Iterator[Path]:
 
 @contextmanager
 def _writing(folder: Path) -> Iterator[None]:
+    _hush_orbax()
     try:
         yield
     except Exception as error:
@@ -156,3 +160,12 @@ def _writing(folder: Path) -> Iterator[None]:
             f"Could not write a checkpoint in {folder}: {cause}.\n"
             "The earlier ones are unharmed. Mend that, then add --resume."
         ) from error
+
+
+@cache
+def _hush_orbax() -> None:
+    """It logs a thousand lines of tracebacks for a failure that it then raises."""
+    logging.getLogger("absl").addFilter(lambda record: "orbax" not in record.pathname)
+    show = sys.unraisablehook
+    # The writes that were still under way complain that their event loop has gone.
+    sys.unraisablehook = lambda x: None if "loop is closed" in str(x.exc_value) else show(x)
