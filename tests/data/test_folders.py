@@ -1,11 +1,12 @@
 """Folders of images, and the decoded copy that every source goes through."""
 
+import hashlib
 import os
 import unicodedata
 
 import numpy as np
 import pytest
-from helpers import encode, noise, write, write_photos
+from helpers import encode, noise, start_python, write, write_photos
 
 from imgcls_jax import UserError, files
 from imgcls_jax.data import cache
@@ -139,3 +140,17 @@ def test_an_interrupted_or_damaged_copy_is_made_again(tmp_path, monkeypatch):
     whole = load_dataset(folder).images()
     next(files.data_folder().rglob("pixels.u8")).write_bytes(b"cut")
     np.testing.assert_array_equal(load_dataset(folder).images(), whole)
+
+
+def test_processes_share_one_decoded_copy_and_clear_what_a_killed_one_left(tmp_path):
+    photos = write_photos(tmp_path / "photos", each=200)
+    pixels = load_dataset(photos).pixels.path
+    expected = hashlib.sha256(pixels.read_bytes()).hexdigest()
+    left = pixels.parent.rename(pixels.parent.with_name(f"{files.DRAFT}killed"))
+    script = (
+        "import hashlib, sys; from imgcls_jax.data.loading import load_dataset; "
+        "print(hashlib.sha256(load_dataset(sys.argv[1]).images()).hexdigest())"
+    )
+    processes = [start_python("-c", script, photos) for _ in range(3)]
+    assert [process.communicate()[0].strip() for process in processes] == [expected] * 3
+    assert not left.exists()
