@@ -1,10 +1,10 @@
 """Kill runs at random moments, resume them, and compare their ends with an unbroken run's.
 
-    python benchmarks/kills.py KILLS
+    python benchmarks/kills.py KILLS SECONDS
 
-A run starts with an empty data cache, and is first killed within 0.3 seconds of claiming its
-folder. Each later life gets up to 1.5 seconds from its first line of output. Once a kill has landed
-in the final scoring, the run may finish.
+A run starts with an empty data cache, and is first killed within a fifth of SECONDS of claiming its
+folder. Each later life gets up to SECONDS from its first line of output. Once a kill has landed in
+the final scoring, the run may finish.
 """
 
 import csv
@@ -48,7 +48,7 @@ def phase(run: Path, data: Path) -> str:
     return "scoring" if "epoch 6/6" in (run / "log.txt").read_text() else "training"
 
 
-def main(wanted: int, home: Path) -> None:
+def main(wanted: int, seconds: float, home: Path) -> None:
     (home / "script.py").write_text(SCRIPT)
 
     def start(run: Path, *flags: str) -> subprocess.Popen:
@@ -65,7 +65,7 @@ def main(wanted: int, home: Path) -> None:
         process = start(run)
         while not (run / files.LOCK).exists():
             time.sleep(0.01)
-        life = chance.uniform(0, 0.3)
+        life = chance.uniform(0, seconds / 5)
         while True:
             try:
                 assert process.wait(life) == 0, process.stderr.read()
@@ -77,11 +77,11 @@ def main(wanted: int, home: Path) -> None:
             process = start(run, "--resume")
             process.stderr.readline()
             is_last = during == "scoring" or phases.total() >= wanted
-            life = None if is_last else chance.uniform(0, 1.5)
+            life = None if is_last else chance.uniform(0, seconds)
         np.testing.assert_equal(ending(run), ending(home / "unbroken"))
         print(f"{runs} runs ended the same, after {phases.total()} kills: {dict(phases)}")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        main(int(sys.argv[1]), Path(scratch))
+        main(int(sys.argv[1]), float(sys.argv[2]), Path(scratch))

@@ -63,7 +63,7 @@ def labels(scratch: str) -> None:
     path.parent.mkdir(parents=True)
     arrays = {"x_train": images, "y_train": wrong, "x_test": test.images(), "y_test": test.labels}
     np.savez(path, class_names=dataset.class_names, **arrays)
-    flags = ["--data", path, "--folds", "3", "--epochs", "3", "--out", folds]
+    flags = ["--data", path, "--folds", "3", "--out", folds]
     subprocess.run([sys.executable, "-m", "experiments.cifar10_quick", *flags], check=True)
     faults = audit(path, "--run", folds, "--out", Path(scratch, "audit"))
     for kind, planted in (("suspect_labels", flipped), ("strangers", strangers)):

@@ -47,9 +47,10 @@ def range_test(experiment: Experiment, out: Path) -> dict[str, Any]:
     rates = np.geomspace(LOWEST, HIGHEST, STEPS)[: len(losses)]
     half = SMOOTHING // 2
     smooth = [float(np.mean(losses[max(0, i - half) : i + half + 1])) for i in range(len(losses))]
+    # The floor of the curve is often wide. At its far end, training is about to break down.
+    on_floor = np.array(smooth) <= min(smooth) + 0.1 * (smooth[0] - min(smooth))
     result = {
-        # At the lowest loss, training is about to break down.
-        "suggested_rate": float(rates[np.argmin(smooth)] / 10),
+        "suggested_rate": float(rates[on_floor][-1] / 10),
         "rates": rates.tolist(),
         "losses": losses,
     }

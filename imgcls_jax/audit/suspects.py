@@ -10,6 +10,7 @@ from imgcls_jax.errors import UserError
 from imgcls_jax.store import held_out
 
 STRANGERS = 100
+CONFIDENT_ODDS = 20  # of another class over the label
 
 Finding = dict[str, Any]
 
@@ -25,9 +26,6 @@ def find_suspects(dataset: Dataset, run: Path) -> dict[str, Any]:
     probabilities = np.stack([by_digest[digest] for digest in dataset.digests[rows]])
     labels, predicted = places[dataset.labels[rows]], probabilities.argmax(1)
     given, highest = probabilities[np.arange(len(rows)), labels], probabilities.max(1)
-    # Northcutt's confident learning: as sure of the other class as it usually is of that class's.
-    counts = np.bincount(labels, minlength=len(names))
-    usual = np.bincount(labels, given, len(names)) / counts.clip(1)
 
     def describe(place: int) -> Finding:
         return {
@@ -37,11 +35,13 @@ def find_suspects(dataset: Dataset, run: Path) -> dict[str, Any]:
             "label_confidence": float(given[place]),
         }
 
-    disputed = np.argsort(given / highest, kind="stable")[: np.sum(predicted != labels)]
+    doubted = np.argsort(given, kind="stable")
+    disputed = doubted[predicted[doubted] != labels[doubted]]
     return {
         "images_judged": len(rows),
         "suspect_labels": [
-            describe(i) | {"confident": bool(highest[i] >= usual[predicted[i]])} for i in disputed
+            describe(i) | {"confident": bool(highest[i] >= CONFIDENT_ODDS * given[i])}
+            for i in disputed
         ],
         "strangers": [describe(i) for i in np.argsort(highest, kind="stable")[:STRANGERS]],
     }

@@ -165,4 +165,6 @@ def rate_range(path: Path, result: dict[str, Any], smooth: list[float]) -> None:
         axes.axvline(rate, color=ORANGE, linestyle=":", label=f"suggested, {rate:.1g}")
         axes.set(title="Learning-rate range test", xlabel="learning rate", ylabel="training loss")
         axes.set(xscale="log", ylim=(0, 1.5 * smooth[0]))
+        axes.xaxis.set_major_formatter("{x:g}")  # the usual one writes TeX, which is switched off
+        axes.xaxis.set_minor_formatter("")
         axes.legend(frameon=False)
