@@ -45,7 +45,7 @@ def plot(rows: list[dict[str, str]]) -> None:
             axes.margins(x=0.2)
         panels[0].set(title="Accuracy against size", ylabel="test accuracy, %")
         panels[1].set(title="Accuracy against time, on two Zen 3 cores")
-        panels[0].legend(loc="lower left", frameon=False)
+        panels[0].legend(loc="center left", frameon=False)
 
 
 if __name__ == "__main__":
