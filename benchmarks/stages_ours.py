@@ -14,7 +14,7 @@ def start() -> None:
     from imgcls_jax import run
 
     with patch(
-        "imgcls_jax.epochs._progress_reporter", lambda *_: lambda step: step and os._exit(0)
+        "imgcls_jax.running.epochs._progress_reporter", lambda *_: lambda step: step and os._exit(0)
     ):
         run(experiment)
 

@@ -11,6 +11,6 @@ from imgcls_jax.reports.tables import result_text
 if __name__ == "__main__":
     with plain_errors():
         flags = parse(Evaluate)
-        run = open_run(flags.run)
-        evaluation = evaluate(run, flags.data, flags.reading)  # has .logits, .losses, .dataset
+        evaluation = evaluate(open_run(flags.run), flags.data, flags.reading, flags.tta)
+        # It also has .logits, .losses, .predictions and .dataset.
         report(evaluation.summary(), result_text, flags.json)

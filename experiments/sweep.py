@@ -2,7 +2,7 @@
 
     python -m experiments.sweep
 
-Afterwards, `imgcls compare runs/sweep/TIME` prints the comparison again.
+To go on after a stop, name its folder with --out. `imgcls compare` on that prints the table again.
 """
 
 from dataclasses import replace
@@ -10,12 +10,21 @@ from datetime import datetime
 from itertools import product
 from pathlib import Path
 
+import tyro
+
 from imgcls_jax import Experiment, compare, comparison_text, models, run
 
 experiment = Experiment(data="fashion_mnist_sample", model=models.MLP, epochs=5)
+RATES, SEEDS = (1e-4, 1e-3, 1e-2), range(3)
+
+
+def sweep(out: Path | None = None) -> None:
+    out = out or Path("runs", "sweep", f"{datetime.now():%Y-%m-%d_%H-%M-%S}")
+    for rate, seed in product(RATES, SEEDS):
+        folder = out / f"rate{rate}_seed{seed}"
+        run(replace(experiment, learning_rate=rate, seed=seed), folder, resume=folder.exists())
+    print(comparison_text(compare(out, out=out)))
+
 
 if __name__ == "__main__":
-    out = Path("runs", "sweep", f"{datetime.now():%Y-%m-%d_%H-%M-%S}")
-    for rate, seed in product((1e-4, 1e-3, 1e-2), range(3)):
-        run(replace(experiment, learning_rate=rate, seed=seed), out / f"rate{rate}_seed{seed}")
-    print(comparison_text(compare(out, out=out)))
+    tyro.cli(sweep, description=__doc__)

@@ -1,6 +1,7 @@
 """Every device of every process, as one. With a single process, nothing here communicates."""
 
 import json
+import math
 import os
 import sys
 from collections.abc import Callable
@@ -101,5 +102,5 @@ def by_leader(action: Callable[[], Any]) -> Any:
 def map_shares(function: Callable[[np.ndarray], np.ndarray], count: int) -> np.ndarray:
     """`function(arange(count))`, with each process computing an equal share of the rows."""
     processes = jax.process_count()
-    shares = np.resize(np.arange(count), (processes, -(-count // processes)))
+    shares = np.resize(np.arange(count), (processes, math.ceil(count / processes)))
     return np.concatenate(gather(function(shares[jax.process_index()])))[:count]

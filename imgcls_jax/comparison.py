@@ -10,10 +10,20 @@ from typing import Any
 from imgcls_jax import files
 from imgcls_jax.errors import UserError
 from imgcls_jax.evaluation.noise import chance_of_gap, summarise
-from imgcls_jax.reports.run_figures import comparison
+from imgcls_jax.reports.series_figures import comparison
 from imgcls_jax.store.checkpoints import Progress
-from imgcls_jax.store.config import INCIDENTAL, all_settings
-from imgcls_jax.store.run import CONFIG, RESULT, SPLIT, read_config, read_trained
+from imgcls_jax.store.config import all_settings
+from imgcls_jax.store.run import (
+    CONFIG,
+    METRICS,
+    RESULT,
+    SPLIT,
+    read_config,
+    read_trained,
+    runs_inside,
+)
+
+NO_TRAITS = ("seed", "fold", "checkpoint_minutes", "on_epoch")
 
 
 @dataclass(frozen=True)
@@ -38,7 +48,7 @@ def compare(*folders: str | Path, out: str | Path | None = None) -> dict[str, An
     if not found:
         raise UserError("Name the runs to compare.")
     found = list({run.resolve(): run for run in found}.values())
-    trained = [run for run in found if (run / "metrics.csv").exists()] or found
+    trained = [run for run in found if (run / METRICS).exists()] or found
     entries = [_read(run) for run in trained]
     groups: dict[str, list[Entry]] = {}
     for entry, traits in zip(entries, _differing_traits(entries), strict=True):
@@ -66,13 +76,14 @@ def compare(*folders: str | Path, out: str | Path | None = None) -> dict[str, An
     result = {"groups": rows, "cautions": cautions + _cautions(list(groups.values()))}
     if out:
         histories = [[entry.progress.history for entry in group] for group in groups.values()]
-        comparison(Path(out, "comparison.png"), rows, histories)
-        files.write_json(Path(out, "comparison.json"), result)
+        out = Path(out).expanduser()
+        comparison(out / "comparison.png", rows, histories)
+        files.write_json(out / "comparison.json", result)
     return result
 
 
 def _runs_in(folder: Path) -> list[Path]:
-    inside = sorted(config.parent for config in folder.glob(f"*/{CONFIG}"))
+    inside = runs_inside(folder)
     if inside and not (folder / CONFIG).exists():
         return inside
     read_config(folder)  # which names a mistyped one
@@ -88,33 +99,39 @@ def _read(folder: Path) -> Entry:
 
 
 def _differing_traits(entries: list[Entry]) -> list[dict[str, Any]]:
-    """Settings, and digests of the code wherever it was edited under the same settings."""
-    skipped = {*INCIDENTAL, "seed", "fold"} - {"leave_out", "comment"}
+    """Settings, and digests of the code or data wherever it was edited under the same settings."""
     traits = [
-        {name: x for name, x in all_settings(entry.config).items() if name not in skipped}
+        {name: x for name, x in all_settings(entry.config).items() if name not in NO_TRAITS}
         | {"data": entry.config["source"], "finished": bool(entry.result)}
         for entry in entries
     ]
     keys = [json.dumps(values, sort_keys=True) for values in traits]
     for key in set(keys):
         alike = [i for i, other in enumerate(keys) if other == key]
-        codes = [entries[i].progress.code or {} for i in alike]
-        if len({code.get("libraries") for code in codes}) > 1:
-            continue
-        # A split can give one seed a step more than another, which changes the schedule's digest.
-        lengths = {entries[i].progress.history[0]["step"] for i in alike}
-        parts = ("model", "augmentation", "loss", "optimizer")[: 4 if len(lengths) == 1 else 3]
-        for part in parts:
-            if len({code.get(part) for code in codes}) > 1:
-                for i, code in zip(alike, codes, strict=True):
-                    traits[i][f"{part} code"] = code[part][:6]
+        for name, digests in _digests([entries[i] for i in alike]).items():
+            if all(digests) and len(set(digests)) > 1:
+                for i, digest in zip(alike, digests, strict=True):
+                    traits[i][name] = digest[:6]
     names = dict.fromkeys(name for values in traits for name in values)
     differing = [x for x in names if any(values.get(x) != traits[0].get(x) for values in traits)]
     return [{name: values.get(name) for name in differing} for values in traits]
 
 
+def _digests(entries: list[Entry]) -> dict[str, list[str]]:
+    """Those that can be compared among these runs. One that a run did not record is empty."""
+    digests = {"images": [entry.config.get("data_digest", "") for entry in entries]}
+    codes = [entry.progress.code or {} for entry in entries]
+    if len({code.get("libraries") for code in codes}) == 1:
+        parts = ["model", "augmentation", "loss"]
+        # A split can give one seed a step more than another, which changes the schedule's digest.
+        if len({entry.progress.history[0]["step"] for entry in entries}) == 1:
+            parts.append("optimizer")
+        digests |= {f"{part} code": [code.get(part, "") for code in codes] for part in parts}
+    return digests
+
+
 def _by_seed(group: list[Entry], figures: Callable[[Entry], Any], name: str) -> dict[int, float]:
-    """A seed's folds share their images, so their mean is one result. So is a seed run twice."""
+    """A seed's folds share their images, so their mean is one result. Of repeats, the last."""
     values: dict[int, list[float]] = {}
     for entry in {entry.repeat: entry for entry in group}.values():
         if name in figures(entry):
@@ -140,7 +157,7 @@ def _p_value(best: list[Entry], group: list[Entry], groups: int) -> float | None
 
 def _validate_alike(entries: list[Entry]) -> bool:
     splits = {(entry.repeat, entry.images["validation"]) for entry in entries}
-    return len(splits) == len(dict(splits))
+    return len(splits) == len({repeat for repeat, _ in splits})
 
 
 def _cautions(groups: list[list[Entry]]) -> list[str]:

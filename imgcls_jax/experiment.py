@@ -13,11 +13,12 @@ import optax
 from tyro.conf import Suppress
 
 from imgcls_jax.batch import Augmentation, PerExample
-from imgcls_jax.data.options import ReadOptions, check_image_size
+from imgcls_jax.data.label_csv import listed_images
+from imgcls_jax.data.loading import load_dataset
+from imgcls_jax.data.splitting import Splits, split
 from imgcls_jax.errors import UserError
-from imgcls_jax.evaluation import TTA
-from imgcls_jax.layers.device import Precision
 from imgcls_jax.optimizers import Optimizer
+from imgcls_jax.options import TTA, Precision, ReadOptions, check_image_size
 from imgcls_jax.schedules import constant
 
 Initialise = Callable[[dict[str, Any], np.ndarray], dict[str, Any]]
@@ -26,25 +27,14 @@ Finalize = Callable[[nn.Module, dict[str, Any]], tuple[nn.Module, dict[str, Any]
 
 @dataclass(frozen=True, kw_only=True)
 class Experiment:
-    """What to train, on what, and how. Plain values are also flags; the rest is in the script."""
+    """What to train, on what, and how. Only `data` and `model` have no default.
 
+    Plain values are also flags. Those marked `Suppress` are set in the script alone.
+    """
+
+    # The images
     data: str
     """A tfds name, fashion_mnist_sample, a folder of class folders, a CSV, an .npz or TFRecords."""
-    model: Suppress[Callable[..., nn.Module]]
-    """Called with `num_classes=`. The module takes `(images, *, train)` and returns logits."""
-    optimizer: Suppress[Optimizer] = optax.adam
-    schedule: Suppress[Callable[[float, int], optax.Schedule]] = constant
-    """`(peak_rate, total_steps)` to an optax schedule."""
-    learning_rate: float = 1e-3
-    """The peak of the schedule."""
-    batch_size: int = 32
-    """Images in each step."""
-    accumulate: int = 1
-    """Compute each batch's gradient in this many slices, one after another, to save memory."""
-    epochs: int = 10
-    """Passes over the training images."""
-    seed: int = 0
-    """Decides the weights, the validation images, the order, dropout and augmentation."""
     image_size: int | None = None
     """Stretch images to this many pixels a side. None: their own size if they share one, or 64."""
     train_size: int | None = None
@@ -55,37 +45,73 @@ class Experiment:
     """`(i, k)`: in place of `validation`, hold out part i of k, counted from 0."""
     leave_out: str | None = None
     """A CSV of images not to train on, as imgcls audit writes."""
-    keep_best: Literal["loss", "accuracy"] = "loss"
-    """The validation figure that chooses the checkpoint to score."""
-    patience: int | None = None
-    """Stop after this many epochs without a better checkpoint. None: never stop early."""
-    tta: TTA = "off"
-    """Also report the test accuracy of the mean over these views of each image."""
-    precision: Precision = "auto"
-    """Of training arithmetic; weights stay float32. auto: bfloat16 where the hardware has it."""
-    checkpoint_minutes: float = 10
-    """Within a long epoch, also save this often."""
-    comment: str = ""
-    """A note to keep with the run."""
     reading: ReadOptions = field(default_factory=ReadOptions)
+    augment: Suppress[Augmentation | None] = None
+    """`(key, batch)` to a batch."""
+
+    # The model
+    model: Suppress[Callable[..., nn.Module]]
+    """Called with `num_classes=`. The module takes `(images, *, train)` and returns logits."""
     pixel_range: Suppress[tuple[float, float]] = (0, 1)
     """What the model sees for black and for white."""
-    loss: Suppress[PerExample] = optax.softmax_cross_entropy
-    """`(logits, one-hot labels)` to a value for each image."""
-    metrics: Suppress[Mapping[str, PerExample]] = field(default_factory=dict)
-    """More columns for metrics.csv, each a function like `loss`."""
-    augment: Suppress[Augmentation | None] = None
     initialise: Suppress[Initialise | None] = None
     """`(variables, some training images)` to the variables that training starts from."""
     frozen: Suppress[tuple[str, ...]] = ()
     """Patterns, such as "Conv_0/*", for the parameters that are not trained."""
     finalize: Suppress[Finalize | None] = None
     """Folds or merges `(model, variables)`. Its output is what is saved, counted and scored."""
+
+    # The steps
+    loss: Suppress[PerExample] = optax.softmax_cross_entropy
+    """`(logits, one-hot labels)` to a value for each image."""
+    optimizer: Suppress[Optimizer] = optax.adam
+    """A schedule to an optax transformation."""
+    schedule: Suppress[Callable[[float, int], optax.Schedule]] = constant
+    """`(peak_rate, total_steps)` to an optax schedule."""
+    learning_rate: float = 1e-3
+    """The peak of the schedule."""
+    epochs: int = 10
+    """Passes over the training images."""
+    batch_size: int = 32
+    """Images in each step."""
+    accumulate: int = 1
+    """Compute each batch's gradient in this many slices, one after another, to save memory."""
+    precision: Precision = "auto"
+    """Of training arithmetic; weights stay float32. auto: bfloat16 where the hardware has it."""
+    seed: int = 0
+    """Decides the weights, the validation images, the order, dropout and augmentation."""
+
+    # What is measured and kept
+    metrics: Suppress[Mapping[str, PerExample]] = field(default_factory=dict)
+    """More columns for metrics.csv, each a function like `loss`."""
+    keep_best: Literal["loss", "accuracy"] = "loss"
+    """The validation figure that chooses the checkpoint to score."""
+    patience: int | None = None
+    """Stop after this many epochs without a better checkpoint. None: never stop early."""
+    tta: TTA = "off"
+    """Also report the test accuracy of the mean over these views of each image."""
+    checkpoint_minutes: float = 10
+    """Within a long epoch, also save this often."""
+    comment: str = ""
+    """A note to keep with the run."""
     on_epoch: Suppress[Callable[[Path, dict[str, float]], None] | None] = None
     """Called with the run's folder and each new row of metrics.csv."""
 
+    def load_splits(self) -> Splits:
+        """The training, validation and test images of a run of this experiment."""
+        return split(
+            load_dataset(self.data, self.reading, self.image_size),
+            validation=self.validation,
+            train_size=self.train_size,
+            seed=self.seed,
+            skip_bad=self.reading.skip_bad,
+            fold=self.fold,
+            leave_out=listed_images(self.leave_out) if self.leave_out else frozenset(),
+        )
+
     def check(self) -> None:
         check_image_size(self.image_size)
+        fold, folds = self.fold or (0, 2)
         rules = {
             "epochs": (self.epochs >= 1, "at least 1"),
             "batch_size": (self.batch_size >= 1, "at least 1"),
@@ -98,14 +124,11 @@ class Experiment:
             "seed": (0 <= self.seed < 2**32, "from 0 to 4294967295"),
             "train_size": (self.train_size is None or self.train_size >= 1, "at least 1"),
             "validation": (0 <= self.validation < 1, "a fraction from 0 up to, but not, 1"),
-            "fold": (not self.fold or 0 <= self.fold[0] < self.fold[1] > 1, "(i, k), with i < k"),
+            "fold": (folds >= 2 and 0 <= fold < folds, "(i, k), with i < k"),
             "keep_best": (self.keep_best in ("loss", "accuracy"), "loss or accuracy"),
             "patience": (self.patience is None or self.patience >= 1, "at least 1"),
             "tta": (self.tta in get_args(TTA), "off, flip or flip_and_shift"),
-            "precision": (
-                self.precision in ("auto", "float32", "bfloat16"),
-                "auto, float32 or bfloat16",
-            ),
+            "precision": (self.precision in get_args(Precision), "auto, float32 or bfloat16"),
         }
         for name, (holds, wanted) in rules.items():
             if not holds:
@@ -117,14 +140,24 @@ class Experiment:
             raise UserError("Give model as a class or a partial of one, without num_classes.")
         if not callable(self.optimizer):
             raise UserError("Give optimizer as a function of the schedule, such as optax.adam.")
-        try:
-            inspect.signature(self.schedule).bind("peak_rate", "total_steps")
-        except TypeError:
-            raise UserError(
-                "Give schedule as a function of (peak_rate, total_steps), such as "
-                "optax.cosine_decay_schedule, without calling it."
-            ) from None
+        _check_schedule(self.schedule)
         if self.loss is optax.softmax_cross_entropy_with_integer_labels:
             raise UserError("A loss gets one-hot labels. Use optax.softmax_cross_entropy.")
         if taken := {"loss", "accuracy", "images", "gradient_norm"} & set(self.metrics):
             raise UserError(f"The metric {taken.pop()} is built in. Give yours another name.")
+
+
+def _check_schedule(schedule: Callable[..., Any]) -> None:
+    try:
+        first, second = [*inspect.signature(schedule).bind(1.0, 1).arguments, ""][:2]
+    except TypeError:
+        raise UserError(
+            "Give schedule as a function of (peak_rate, total_steps), such as "
+            "optax.cosine_decay_schedule, without calling it."
+        ) from None
+    # Several of optax's take two numbers that mean something else, and would train without a word.
+    if first.endswith("_steps") or second.endswith("_value"):
+        raise UserError(
+            f"A schedule is called with (peak_rate, total_steps), but this one takes ({first}, "
+            f"{second}). Wrap it: lambda peak_rate, total_steps: ..."
+        )

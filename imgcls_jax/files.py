@@ -18,6 +18,7 @@ import platformdirs
 from imgcls_jax.errors import UserError
 
 LOCK = ".imgcls-lock"
+OUTPUT = ".imgcls-output"
 DRAFT = ".partial-"
 
 
@@ -92,8 +93,15 @@ def new_folder(out: Path | None, name: str) -> Iterator[Path]:
     try:
         yield folder
     finally:
-        if not existed and not any(folder.iterdir()):
+        if any(folder.iterdir()):
+            (folder / OUTPUT).touch()
+        elif not existed:
             folder.rmdir()
+
+
+def is_output(folder: Path) -> bool:
+    """Whether a command made it. Run inside the data, one would else add its figures as a class."""
+    return os.path.lexists(folder / OUTPUT) or os.path.lexists(folder / LOCK)
 
 
 def check_new(out: Path | None) -> None:
@@ -101,9 +109,13 @@ def check_new(out: Path | None) -> None:
         raise UserError(f"{out} already exists. Name a new folder.")
 
 
-def write_text(path: Path, text: str) -> None:
+def write_bytes(path: Path, content: bytes) -> None:
     with atomic(path) as draft:
-        draft.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+        draft.write_bytes(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode(errors="backslashreplace"))
 
 
 def write_json(path: Path, content: Any, indent: int | None = 2) -> None:

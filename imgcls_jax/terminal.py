@@ -26,7 +26,7 @@ def say(text: str) -> None:
 @contextmanager
 def progress(total: int | None = None) -> Iterator[Callable[[int, str], None]]:
     """Yield `update(done, text)`: a bar on a terminal, and now and then a plain line elsewhere."""
-    live = _console.is_interactive or _console.is_jupyter
+    live = _console.is_interactive and not _console.is_jupyter  # there, a bar needs ipywidgets
     columns = BarColumn(bar_width=20), TextColumn("{task.description}", markup=False)
     bar = Progress(
         *columns, console=_console, transient=True, refresh_per_second=2, redirect_stdout=False

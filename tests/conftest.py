@@ -8,7 +8,7 @@ from helpers import tiny_experiment, write_photos
 from hypothesis import settings
 
 import imgcls_jax
-from imgcls_jax.layers import device
+from imgcls_jax.layers.process import prepare_process
 
 TESTS = Path(__file__).parent
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # several processes share a GPU
@@ -39,7 +39,7 @@ def isolated(tmp_path_factory):
         patch.setenv("PYTHONPATH", f"{TESTS.parent}{os.pathsep}{TESTS}")
         patch.setattr(socket, "getaddrinfo", loopback_only)
         patch.chdir(home)
-        device.prepare_process()
+        prepare_process()
         yield
 
 

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 import optax
 import pytest
-from helpers import tiny_experiment
+from helpers import tiny_experiment, write
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
@@ -18,6 +18,7 @@ from tensorboardX.proto.event_pb2 import Event
 from imgcls_jax import (
     compare,
     comparison,
+    comparison_text,
     files,
     main,
     main_comparison,
@@ -29,6 +30,7 @@ from imgcls_jax import (
 from imgcls_jax.cli import imgcls
 from imgcls_jax.data.tfrecord import read_records
 from imgcls_jax.evaluation.noise import chance_of_gap, summarise
+from imgcls_jax.running.series import plan
 from imgcls_jax.store.checkpoints import Progress
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -102,6 +104,36 @@ def test_edited_code_is_not_taken_for_another_seed(photos, tmp_path):
     groups = compare(tmp_path)["groups"]
     assert sorted(len(group["runs"]) for group in groups) == [1, 2]
     assert list(groups[0]["settings"]) == ["optimizer code"]
+
+
+def test_edited_data_is_not_taken_for_another_seed(photos, tmp_path):
+    experiment = tiny_experiment(photos, model=LINEAR, epochs=1, leave_out=str(tmp_path / "a.csv"))
+    for seed, name in enumerate(("0_0", "0_0", "0_1")):
+        write(tmp_path / "a.csv", f"id,reason\nred/{name}.png,blurred".encode())
+        run(replace(experiment, seed=seed), tmp_path / str(seed))
+    groups = compare(tmp_path)["groups"]
+    assert sorted(len(group["runs"]) for group in groups) == [1, 2]
+    assert list(groups[0]["settings"]) == ["images"]
+
+
+@pytest.mark.parametrize(("chance", "verdict"), [(0.04, "more than"), (0.06, "within")])
+def test_the_verdict_follows_the_p_value(chance, verdict):
+    def group(rank, accuracy):
+        figures = {"validation_accuracy": summarise([accuracy]), "test_accuracy": None}
+        return {
+            "rank": rank,
+            "settings": {},
+            "runs": [],
+            "score": None,
+            "p_value": chance,
+        } | figures
+
+    text = comparison_text({"groups": [group(1, 0.9), group(2, 0.8)], "cautions": []})
+    assert f"10.00 points behind #1: {verdict} seed noise" in text
+
+
+def test_a_variants_name_is_one_folder():
+    assert list(plan(tiny_experiment(""), {"w/o flips": {}}, 1, None)) == ["w-o flips_seed0"]
 
 
 def test_seeds_compile_the_step_once(photos, tmp_path, caplog, capsys):

@@ -1,7 +1,12 @@
 """The manual's Python runs, and its links lead somewhere."""
 
 import re
+import shutil
 from pathlib import Path
+
+from imgcls_jax import ReadOptions
+from imgcls_jax.data.cache import cached
+from imgcls_jax.data.loading import load_dataset
 
 ROOT = Path(__file__).parents[1]
 
@@ -28,3 +33,11 @@ def test_links():
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+def test_the_parts_that_the_architecture_page_adds_work(no_report, photos, tmp_path):
+    names = run_examples("architecture.md")
+    assert names["finished"].result["test_accuracy"] > 0.6
+    archive = Path(shutil.make_archive(tmp_path / "photos", "zip", photos))
+    zipped = cached("zipped", names["source"](archive), ReadOptions(), None)
+    assert zipped.class_counts() == load_dataset(photos).class_counts()

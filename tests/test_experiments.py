@@ -9,8 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import noise, python
+from helpers import noise, python, tiny_experiment
 
+from experiments import sweep
 from imgcls_jax import models
 from imgcls_jax.evaluation.score import count_numbers
 
@@ -82,3 +83,13 @@ def test_throughput_times_both_contenders(photos, tmp_path):
         assert row["images_per_second"] * row["step_ms"] / 1000 == pytest.approx(8)
         assert row["contender"] in done.stdout
     assert (out / "throughput.png").exists() and list(out.rglob("*.xplane.pb"))
+
+
+def test_the_sweep_goes_on_where_it_stopped(photos, tmp_path, monkeypatch, capsys, no_report):
+    monkeypatch.setattr(sweep, "experiment", tiny_experiment(photos, model=models.MLP, epochs=1))
+    monkeypatch.setattr(sweep, "SEEDS", [0])
+    for rates in ([1e-9], [1e-9, 0.01]):
+        monkeypatch.setattr(sweep, "RATES", rates)
+        sweep.sweep(tmp_path)
+    printed = capsys.readouterr()
+    assert printed.err.count("epoch 1/1") == 2 and "#1: learning_rate=0.01" in printed.out

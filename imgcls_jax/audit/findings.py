@@ -99,20 +99,19 @@ def _with_test_split(dataset: Dataset) -> Dataset:
     return replace(dataset, splits=np.where(is_test, "test", dataset.splits))
 
 
-def _measure(dataset: Dataset) -> Iterator[np.ndarray]:
-    def measure(images: np.ndarray) -> tuple[np.ndarray, ...]:
+def _measure(dataset: Dataset) -> list[np.ndarray]:
+    ranges, signatures, colours = [], [], []
+    for images in dataset.in_pieces():
         channels = np.ascontiguousarray(np.moveaxis(images, 3, 1))
-        ranges = np.ptp(channels, axis=(2, 3)).max(1)
-        return ranges, duplicates.signatures(images), duplicates.colours(images)
-
-    return map(np.concatenate, zip(*map(measure, dataset.in_pieces()), strict=True))
+        ranges.append(np.ptp(channels, axis=(2, 3)).max(1))
+        signatures.append(duplicates.signatures(images))
+        colours.append(duplicates.colours(images))
+    return [np.concatenate(pieces) for pieces in (ranges, signatures, colours)]
 
 
 def _balance(dataset: Dataset) -> dict[str, Any]:
-    labels = dataset.labels[(dataset.splits != "test") & (dataset.labels != UNLABELLED)]
-    counts = np.bincount(labels, minlength=len(dataset.class_names)).tolist()
-    by_class = dict(zip(dataset.class_names, counts, strict=True))
-    enough = SCARCE * max(counts, default=0)
+    by_class = dataset.select(dataset.splits != "test").class_counts()
+    enough = SCARCE * max(by_class.values(), default=0)
     return {
         "training_images_by_class": by_class,
         "scarce_classes": [name for name, count in by_class.items() if count < enough],

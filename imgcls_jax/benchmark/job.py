@@ -12,7 +12,6 @@ import numpy as np
 from imgcls_jax import files, layers
 from imgcls_jax.batch import make_batch
 from imgcls_jax.benchmark.networks import describe_for_peers
-from imgcls_jax.data.loading import load_splits
 from imgcls_jax.errors import UserError
 from imgcls_jax.experiment import Experiment
 from imgcls_jax.training import create_state, make_train_step
@@ -33,7 +32,7 @@ def load_experiment(script: str, changes: dict[str, Any]) -> Experiment:
 
 def write_job(folder: Path, script: Path, changes: dict[str, Any], trace: Path) -> dict[str, Any]:
     experiment = load_experiment(str(script), changes)
-    train = load_splits(experiment).train
+    train = experiment.load_splits().train
     classes, batch_size = len(train.class_names), min(experiment.batch_size, len(train))
     cost = _step_cost(experiment, (batch_size, *train.image_shape), classes)
     cpu_seconds = cost["flops"] / 4e11 + cost["bytes accessed"] / 5e10

@@ -9,16 +9,16 @@ import numpy as np
 from imgcls_jax import cluster
 from imgcls_jax.benchmark.job import load_experiment
 from imgcls_jax.benchmark.worker import Contender
-from imgcls_jax.evaluation.metrics import Classify, compute_logits
 from imgcls_jax.evaluation.score import count_numbers
-from imgcls_jax.layers import device
+from imgcls_jax.inference import Classify, compute_logits
+from imgcls_jax.layers.process import prepare_process
 from imgcls_jax.store.graph import export_graph, load_graph
 from imgcls_jax.training.loop import Loop
 from imgcls_jax.training.trainer import make_trainer
 
 
 def build(job: dict[str, Any], images: np.ndarray, labels: np.ndarray, **changes: Any) -> Contender:
-    device.prepare_process()
+    prepare_process()
     experiment = replace(load_experiment(job["script"], job["changes"]), **changes)
     trainer = make_trainer(experiment, images, labels, job["classes"])
     state = trainer.initial_state()

@@ -21,7 +21,7 @@ from imgcls_jax.benchmark.worker import seconds_each
 from imgcls_jax.errors import UserError
 from imgcls_jax.layers import device
 
-# What `device.prepare_process` does for us, for the tuned peers.
+# What `prepare_process` does for us, for the tuned peers.
 ALLOCATOR = {
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(2**40),

@@ -5,14 +5,13 @@ import re
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from tyro.conf import Positional, arg
 
 from imgcls_jax import files, terminal
 from imgcls_jax.cli.output import report
-from imgcls_jax.data.options import ReadOptions
-from imgcls_jax.evaluation import TTA
+from imgcls_jax.options import TTA, ReadOptions, Schema
 
 RunFolder = Annotated[Positional[Path], arg(metavar="RUN", help="The run's folder.")]
 Data = Annotated[
@@ -35,6 +34,13 @@ class Reading(Command):
 
 
 @dataclass(frozen=True)
+class OnImages(Reading):
+    data: Data
+    image_size: int | None = None
+    """Stretch images to this many pixels a side, as an experiment would."""
+
+
+@dataclass(frozen=True)
 class Evaluate(Reading):
     """Score a run's best checkpoint: loss, accuracy, size and score."""
 
@@ -46,7 +52,7 @@ class Evaluate(Reading):
 
     def execute(self) -> None:
         from imgcls_jax import evaluate, open_run
-        from imgcls_jax.layers.device import prepare_process
+        from imgcls_jax.layers.process import prepare_process
         from imgcls_jax.reports.tables import result_text
 
         prepare_process()
@@ -68,7 +74,7 @@ class Predict(Reading):
 
     def execute(self) -> None:
         from imgcls_jax import open_run, predict
-        from imgcls_jax.layers.device import prepare_process
+        from imgcls_jax.layers.process import prepare_process
         from imgcls_jax.reports.tables import csv_line
 
         prepare_process()
@@ -122,16 +128,13 @@ class Export(Command):
 
 
 @dataclass(frozen=True)
-class Inspect(Reading):
+class Inspect(OnImages):
     """Show a data set's shapes, counts and bad files, and draw samples of it."""
 
-    data: Data
     out: Path | None = None
     """The folder for the figures. None: runs/inspect/NAME."""
     show_class: str | None = None
     """The class to draw a grid of. None: the first."""
-    image_size: int | None = None
-    """Stretch images to this many pixels a side, as an experiment would."""
 
     def execute(self) -> None:
         from imgcls_jax.data.loading import load_dataset
@@ -139,20 +142,21 @@ class Inspect(Reading):
 
         dataset = load_dataset(self.data, self.reading, self.image_size)
         out = self.out or Path("runs", "inspect", re.sub(r"\W+", "_", Path(dataset.name).name))
-        report(inspect_dataset(dataset, out, self.show_class), inspection_text, self.json)
+        is_ours = not (self.out and self.out.exists())
+        facts = inspect_dataset(dataset, out, self.show_class)
+        if is_ours:
+            (out / files.OUTPUT).touch()
+        report(facts, inspection_text, self.json)
 
 
 @dataclass(frozen=True)
-class Audit(Reading):
+class Audit(OnImages):
     """Find copies, leaks into the test set, blank and bad images, and likely wrong labels."""
 
-    data: Data
     run: Path | None = None
     """A run on this data, or the folder that --folds wrote, to judge the labels by."""
     out: Path | None = None
     """A new folder for the pictures, audit.json and leave_out.csv. None: runs/audit/TIME."""
-    image_size: int | None = None
-    """Stretch images to this many pixels a side, as an experiment would."""
 
     def execute(self) -> None:
         from imgcls_jax.audit.findings import find_faults
@@ -174,7 +178,7 @@ class Pack(Reading):
     data: Data
     out: Annotated[Positional[Path], arg(metavar="OUT")]
     """A new folder for the files."""
-    schema: Literal["standard", "landmark"] = "standard"
+    schema: Schema = "standard"
     """standard: image/encoded, image/class/label. landmark: image_raw (JPEG), landmark_id, id."""
     records_per_file: int = 10_000
     """The most records in one file."""

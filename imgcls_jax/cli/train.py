@@ -12,11 +12,11 @@ from imgcls_jax.cli.output import parse, plain_errors, report
 from imgcls_jax.cluster import Job
 from imgcls_jax.errors import Interrupted, UserError
 from imgcls_jax.experiment import Experiment
-from imgcls_jax.range_test import range_test
 from imgcls_jax.reports.comparing import comparison_text
 from imgcls_jax.reports.tables import result_text
-from imgcls_jax.runner import calling_script, run, run_name
-from imgcls_jax.series import Variants, plan, run_series
+from imgcls_jax.running.range_test import range_test
+from imgcls_jax.running.runner import calling_script, run, run_name
+from imgcls_jax.running.series import Variants, plan, run_series
 
 
 @dataclass(frozen=True)
@@ -50,18 +50,25 @@ def main_comparison(
 
 
 def _main(defaults: Flags, variants: Variants, args: list[str] | None, script: Path | None) -> None:
+    if args is None and Path(sys.argv[0]).stem.endswith("kernel_launcher"):
+        args = []  # in a notebook, the command line is the kernel's
     with plain_errors():
         flags = parse(Flags, args, default=defaults)
         flags.job.join()
         try:
             result, as_text = _execute(flags, variants, script)
         except Interrupted as stop:
-            command = [*sys.orig_argv, *["--out", str(stop.folder)] * (flags.out is None)]
-            command += ["--resume"] * (not flags.resume)
-            terminal.say(f"Stopped. To go on from the latest checkpoint:\n  {shlex.join(command)}")
+            command = _resuming_command(flags, stop.folder, args)
+            terminal.say(f"Stopped. To go on from the latest checkpoint:\n  {command}")
             raise
         if cluster.is_leader():
             report(result, as_text, flags.json)
+
+
+def _resuming_command(flags: Flags, folder: Path, args: list[str] | None) -> str:
+    more = [] if flags.out else ["--out", str(folder)]
+    more += [] if flags.resume else ["--resume"]
+    return shlex.join([*sys.orig_argv, *more]) if args is None else f"args={[*args, *more]}"
 
 
 def _execute(flags: Flags, variants: Variants, script: Path | None) -> tuple[Any, Callable]:

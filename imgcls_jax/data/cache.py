@@ -13,11 +13,11 @@ import PIL
 from imgcls_jax import files, terminal
 from imgcls_jax.data.dataset import UNLABELLED, Dataset, PixelFile
 from imgcls_jax.data.decode import Decoded, Shape, choose_shape, decode_all
-from imgcls_jax.data.options import ReadOptions
 from imgcls_jax.data.source import Problem, Source, list_problems, name_classes, set_aside
 from imgcls_jax.errors import UserError
+from imgcls_jax.options import ReadOptions
 
-VERSION = 1  # raise it whenever a reader would now give other pixels, labels or problems
+VERSION = 2  # raise it whenever a reader would now give other pixels, labels or problems
 
 
 def cached(name: str, source: Source, reading: ReadOptions, size: int | Shape | None) -> Dataset:
@@ -49,12 +49,12 @@ def _write(folder: Path, items: Iterable[Decoded | Problem], name: str) -> None:
     rows: list[tuple] = []
     problems: list[Problem] = []
     names: dict[int | str, str | None] = {}
-    why_unlabelled = ""
+    whys: set[str] = set()
     with (folder / "pixels.u8").open("wb") as file, terminal.progress() as bar:
         for item in set_aside(items, problems):
             example = item.example
             if example.label is None:
-                why_unlabelled = example.why_unlabelled
+                whys.add(example.why_unlabelled)
             elif names.get(example.label) is None:
                 names[example.label] = example.label_name
             elif example.label_name not in (None, names[example.label]):
@@ -82,7 +82,7 @@ def _write(folder: Path, items: Iterable[Decoded | Problem], name: str) -> None:
         "labels": [UNLABELLED if label is None else places[class_of[label]] for label in labels],
         "splits": splits,
         "problems": problems,
-        "why_unlabelled": why_unlabelled,
+        "why_unlabelled": ", or ".join(sorted(whys)[:3]),
     }
     files.write_json(folder / "index.json", index, indent=None)
     files.write_json(folder / "size.json", size)

@@ -6,14 +6,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from imgcls_jax import files, terminal
-from imgcls_jax.data.options import ReadOptions
 from imgcls_jax.data.published import PUBLISHED
 from imgcls_jax.data.records import parse_all
-from imgcls_jax.data.source import Example, Problem, Source
+from imgcls_jax.data.source import Example, Problem, Source, split_in
 from imgcls_jax.data.tfrecord import read_records
 from imgcls_jax.errors import UserError
+from imgcls_jax.options import ReadOptions
 
+SPLITS = ("train", "validation", "valid", "val", "test")  # and not, say, "train_extra"
 WITHHELD = "has its label withheld"
 
 
@@ -53,6 +56,8 @@ def _find(name: str, data_dir: Path) -> Path | None:
         )
     except (tfds.core.DatasetNotFoundError, ValueError):
         return None
+    except Exception as error:  # from JSON, protobuf and tfds's own checks
+        raise UserError(f"tfds cannot open {name} in {data_dir}: {error}") from error
 
 
 def _read(folder: Path, reading: ReadOptions) -> Iterator[Example | Problem]:
@@ -72,16 +77,16 @@ def _read(folder: Path, reading: ReadOptions) -> Iterator[Example | Problem]:
         raw_shape=features[image_key].shape if is_raw else None,
     )
     names = getattr(features[label_key], "names", None)
-    for split, info in builder.info.splits.items():
-        if split not in ("train", "validation", "test"):
-            terminal.say(f"Not using the split {split} of {builder.name}.")
+    for its_name, info in builder.info.splits.items():
+        if its_name not in SPLITS or not (split := split_in(its_name)):
+            terminal.say(f"Not using the split {its_name} of {builder.name}.")
             continue
         paths = [Path(path) for path in info.filepaths]
         if missing := [path for path in paths if not path.exists()]:
             yield from (Problem(path.name, "no such file", split) for path in missing)
             continue
         count = 0
-        for item in parse_all(_records(builder, split, paths), split, split, reading):
+        for item in parse_all(_records(builder, its_name, paths), its_name, split, reading):
             count += 1
             if isinstance(item, Example) and isinstance(item.label, int) and names:
                 known = 0 <= item.label < len(names)  # tfds marks a withheld label with -1
@@ -108,7 +113,21 @@ def _choose_features(info: Any, reading: ReadOptions) -> tuple[str, str]:
             f"Found no image with a class label in {info.name}. Its features are "
             f"{', '.join(info.features)}. Name two with --image-key and --label-key."
         )
+    if not _is_plain(info.features[image_key]):
+        raise UserError(
+            f"Cannot read {image_key} of {info.name}: {info.features[image_key]}. Store it as an "
+            "Image of integers, or as an uncompressed Tensor of one shape."
+        )
     return image_key, label_key
+
+
+def _is_plain(feature: Any) -> bool:
+    """tfds stores a float Image as a PNG of its bytes, which would decode as noise."""
+    if hasattr(feature, "encoding_format"):
+        return feature.np_dtype in (np.uint8, np.uint16)
+    encoding = feature.to_json_content().encoding
+    is_readable = encoding == "none" or (encoding == "bytes" and feature.np_dtype == np.uint8)
+    return is_readable and None not in feature.shape
 
 
 def _records(builder: Any, split: str, paths: list[Path]) -> Iterator:
@@ -119,6 +138,10 @@ def _records(builder: Any, split: str, paths: list[Path]) -> Iterator:
             yield from read_records(path) if path.stat().st_size else ()
         return
     raw = tfds.decode.DeserializeMethod.RAW_BYTES
-    records = builder.as_data_source(split, deserialize_method=raw)
-    for start in range(0, len(records), 256):
-        yield from records.__getitems__(range(start, min(start + 256, len(records))))
+    try:
+        records = builder.as_data_source(split, deserialize_method=raw)
+        for start in range(0, len(records), 256):
+            yield from records.__getitems__(range(start, min(start + 256, len(records))))
+    except (RuntimeError, ValueError) as error:
+        message = f"{builder.data_dir} is damaged. Remove it, and have it prepared again."
+        raise UserError(message) from error

@@ -72,6 +72,10 @@ class Dataset:
         columns = ("rows", "labels", "ids", "digests", "splits")
         return replace(self, **{column: getattr(self, column)[which] for column in columns})
 
+    def class_counts(self) -> dict[str, int]:
+        counts = np.bincount(self.labels[self.labels != UNLABELLED], None, len(self.class_names))
+        return dict(zip(self.class_names, counts.tolist(), strict=True))
+
     def with_classes(self, class_names: tuple[str, ...]) -> "Dataset":
         """Number the labels by another list of classes, matching them by name."""
         places = {name: place for place, name in enumerate(class_names)}

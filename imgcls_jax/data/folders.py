@@ -5,16 +5,18 @@ import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
+from imgcls_jax import files
 from imgcls_jax.data.source import Example, Source, split_in
 
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif"}
-    | {".ppm", ".pgm", ".pbm"}
+    | {".heic", ".heif", ".hif", ".ppm", ".pgm", ".pbm"}
 )
+VIDEO_SUFFIXES = (".mov", ".mp4", ".mp", ".m4v", ".3gp", ".avi", ".mkv", ".webm")
 # Any other file is expected to be an image, and is reported if it is not.
 _TEXT_SUFFIXES = (
     *(".txt", ".md", ".rst", ".csv", ".tsv", ".json", ".xml", ".yaml", ".yml", ".html", ".log"),
-    *(".ini", ".py", ".ipynb", ".sh", ".pbtxt", ":zone.identifier"),
+    *(".ini", ".py", ".ipynb", ".sh", ".pbtxt", ".aae", ".xmp", ":zone.identifier"),
 )
 _CLUTTER_FOLDERS = {"__macosx", "__pycache__", "@eadir"}
 _CLUTTER_FILES = {"thumbs.db", "icon\r", "readme", "license"}
@@ -39,9 +41,13 @@ def walk(folder: Path, above: frozenset[Path] = frozenset()) -> list[Path]:
     with os.scandir(folder) as listing:
         entries = sorted(listing, key=lambda entry: entry.name)
     for entry in entries:
-        if not is_clutter(entry.name, entry.is_dir()):
-            path = folder / entry.name
-            found += walk(path, above | {real}) if entry.is_dir() else [path]
+        if is_clutter(entry.name, entry.is_dir()):
+            continue
+        path = folder / entry.name
+        if not entry.is_dir():
+            found.append(path)
+        elif not files.is_output(path):
+            found += walk(path, above | {real})
     return found
 
 

@@ -12,9 +12,9 @@ from typing import NamedTuple
 import charset_normalizer
 
 from imgcls_jax.data.folders import is_image
-from imgcls_jax.data.options import ReadOptions
-from imgcls_jax.data.source import Example, Problem, Source, split_in
+from imgcls_jax.data.source import Example, Problem, Source, list_problems, set_aside, split_in
 from imgcls_jax.errors import UserError
+from imgcls_jax.options import ReadOptions
 
 SUFFIXES = (".csv", ".tsv", ".txt")
 MAX_BYTES = 2**30
@@ -55,6 +55,16 @@ def source(path: Path, reading: ReadOptions) -> Source:
     _check_spelling(path, {str(example.label) for example in examples if example.label})
     images = [example.image for example in examples if isinstance(example.image, Path)]
     return Source([path, *images], lambda: iter(items))
+
+
+def listed_images(path: str | Path) -> frozenset[str]:
+    """The ids in a list of images to leave out."""
+    problems: list[Problem] = []
+    rows = source(Path(path).expanduser(), ReadOptions()).read()
+    ids = frozenset(row.id for row in set_aside(rows, problems))
+    if problems:
+        raise UserError(f"Mend the list of images to leave out:{list_problems(problems)}")
+    return ids
 
 
 def _read_text(path: Path) -> str:

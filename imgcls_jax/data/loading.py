@@ -3,21 +3,16 @@
 import glob
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from imgcls_jax import terminal
 from imgcls_jax.data import catalogue, folders, label_csv, npz, records, tfrecord
 from imgcls_jax.data.cache import cached
 from imgcls_jax.data.dataset import Dataset
 from imgcls_jax.data.decode import Shape
-from imgcls_jax.data.options import ReadOptions, check_image_size
 from imgcls_jax.data.published import PUBLISHED
-from imgcls_jax.data.source import Example, Problem, Source, list_problems, set_aside
-from imgcls_jax.data.splitting import Splits, split
+from imgcls_jax.data.source import Example, Source
 from imgcls_jax.errors import UserError
-
-if TYPE_CHECKING:
-    from imgcls_jax.experiment import Experiment
+from imgcls_jax.options import ReadOptions, check_image_size
 
 SAMPLE = "fashion_mnist_sample"
 _TFDS_NAME = re.compile(r"[a-z]\w*(/[\w.-]+)?(:[\d.*]+)?", re.ASCII)
@@ -30,27 +25,6 @@ def load_dataset(
     check_image_size(None if isinstance(size, tuple) else size)
     name, reading = canonical_name(data), reading or ReadOptions()
     return cached(name, open_source(name, reading), reading, size)
-
-
-def load_splits(experiment: "Experiment") -> Splits:
-    return split(
-        load_dataset(experiment.data, experiment.reading, experiment.image_size),
-        validation=experiment.validation,
-        train_size=experiment.train_size,
-        seed=experiment.seed,
-        skip_bad=experiment.reading.skip_bad,
-        fold=experiment.fold,
-        leave_out=_listed(experiment.leave_out) if experiment.leave_out else frozenset(),
-    )
-
-
-def _listed(path: str | Path) -> frozenset[str]:
-    problems: list[Problem] = []
-    rows = label_csv.source(Path(path).expanduser(), ReadOptions()).read()
-    ids = frozenset(row.id for row in set_aside(rows, problems))
-    if problems:
-        raise UserError(f"Mend the list of images to leave out:{list_problems(problems)}")
-    return ids
 
 
 def canonical_name(data: str | Path) -> str:
@@ -101,6 +75,10 @@ def _pattern_source(pattern: Path, reading: ReadOptions) -> Source:
 
 
 def _files_source(root: Path, paths: list[Path], reading: ReadOptions) -> Source:
+    stills = [path for path in paths if not path.name.lower().endswith(folders.VIDEO_SUFFIXES)]
+    if videos := len(paths) - len(stills):  # a phone saves them among its photographs
+        terminal.say(f"Not using the {videos:,} video{'s' * (videos > 1)} in {root}.")
+    paths = stills
     packed = [path for path in paths if not folders.is_image(path) and tfrecord.is_tfrecord(path)]
     if not packed:
         return folders.source(root, paths)

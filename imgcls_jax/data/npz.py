@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from imgcls_jax.data.options import ReadOptions
 from imgcls_jax.data.pixels import full_scale, to_uint8
 from imgcls_jax.data.source import Example, Source, split_in
 from imgcls_jax.errors import UserError
+from imgcls_jax.options import ReadOptions
 
 MAX_BYTES = 16 * 2**30  # of all arrays, which are read whole
 IMAGE_KEYS = ("x", "images", "image", "imgs", "data", "features")
@@ -47,8 +47,10 @@ def _examples(arrays: dict[str, np.ndarray], reading: ReadOptions) -> Iterator[E
     if not images:
         raise ValueError(f"its arrays are {found}; name two with --image-key and --label-key")
     stacks = [arrays[key] for key in images.values()]
-    is_binary = all(stack.dtype.kind in "iu" and stack.max(initial=0) <= 1 for stack in stacks)
-    white = full_scale([stack.astype(np.float16) for stack in stacks] if is_binary else stacks)
+    is_binary = all(
+        x.dtype.kind in "iu" and x.min(initial=0) >= 0 and x.max(initial=0) <= 1 for x in stacks
+    )
+    white = 1 if is_binary else full_scale(stacks)
     class_names = arrays.get("class_names")
     why = f"has no label array among {found}; name it with --label-key"
     for split, key in images.items():

@@ -8,17 +8,17 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from imgcls_jax import files, terminal
 from imgcls_jax.data import decode, tfrecord
+from imgcls_jax.data.image import JPEG_FORMATS, clean, identify, is_upright, open_image, read_image
 from imgcls_jax.data.loading import open_source
-from imgcls_jax.data.options import ReadOptions
 from imgcls_jax.data.records import DIGEST_KEY, example_class
 from imgcls_jax.data.source import Example, Problem, name_classes, refuse_or_skip, set_aside
 from imgcls_jax.errors import UserError
+from imgcls_jax.options import ReadOptions, Schema
 
-Schema = Literal["standard", "landmark"]
 KEYS = {  # of the image, the label and the id
     "standard": ("image/encoded", "image/class/label", "image/filename"),
     "landmark": ("image_raw", "landmark_id", "id"),
@@ -82,12 +82,12 @@ def _serialize(example: Example, schema: Schema, classes: dict) -> tuple[str, by
 
 def _encode(example: Example, jpeg_only: bool) -> tuple[bytes, str]:
     """The original if any decoder would show it as we do, or else a clean copy; and a digest."""
-    content = decode.read_image(example)
-    image = decode.open_image(content)
-    is_plain = image.mode in ("L", "RGB") and decode.is_upright(image)
-    cleaned = decode.clean(image)  # also proves that the whole image decodes
-    digest = decode.identify(example, content, cleaned)
-    if image.format == "JPEG" and is_plain and isinstance(content, bytes):
+    content = read_image(example)
+    image = open_image(content)
+    is_plain = image.mode in ("L", "RGB") and is_upright(image)
+    cleaned = clean(image)  # also proves that the whole image decodes
+    digest = identify(example, content, image.format, cleaned)
+    if image.format in JPEG_FORMATS and is_plain and isinstance(content, bytes):
         return content, digest
     file = io.BytesIO()
     cleaned.info.clear()

@@ -1,4 +1,4 @@
-"""Having tfds download and prepare a data set, in our own data folder."""
+"""Downloading a data set and having tfds prepare it, in our own data folder."""
 
 import contextlib
 import io
@@ -21,6 +21,7 @@ from imgcls_jax.data.published import PUBLISHED, Arrays, content_sha256
 from imgcls_jax.errors import UserError
 
 SECONDS_TO_ANSWER = 5
+SECONDS_OF_SILENCE = 60  # within a download
 
 
 def originals_folder(name: str) -> Path:
@@ -48,8 +49,6 @@ def prepare_published(name: str, target: Path) -> None:
             )
 
         def _split_generators(self, dl_manager: Any) -> dict[str, Iterator]:
-            paths = [_obtain(name, url, dl_manager) for url in published.urls]
-            arrays = _read_verified(name, paths)
             return {split: self._generate_examples(*pair) for split, pair in arrays.items()}
 
         def _generate_examples(self, images: np.ndarray, labels: np.ndarray) -> Iterator:
@@ -62,6 +61,7 @@ def prepare_published(name: str, target: Path) -> None:
             return
         terminal.say(f"Preparing {name} in {target}. This happens once.")
         with files.built_once(target) as draft, _quiet():
+            arrays = _read_verified(name, [_obtain(name, x, draft.parent) for x in published.urls])
             builder = Builder(data_dir=draft.parent / "work", file_format="array_record")
             config = tfds.download.DownloadConfig(try_download_gcs=False)
             builder.download_and_prepare(download_config=config)
@@ -96,20 +96,26 @@ def prepare_from_catalogue(name: str, data_dir: Path) -> None:
         raise UserError(f"tfds could not prepare {name}; its reason is above.")
 
 
-def _obtain(name: str, url: str, dl_manager: Any) -> Path:
+def _obtain(name: str, url: str, downloads: Path) -> Path:
+    """Not by tfds's downloader, which waits for ever on a connection that stalls."""
     original = originals_folder(name) / url.rpartition("/")[2]
     if original.exists():
         return original
     _check_reachable(name, url)
     terminal.say(f"Downloading {url}")
     try:
-        return Path(dl_manager.download(url))
-    except (
-        requests.RequestException,
-        tfds.download.DownloadError,
-        tfds.core.download.download_manager.NonMatchingChecksumError,
-    ) as error:
-        raise _no_download(name, url, "it was cut off or damaged") from error
+        with (
+            requests.get(url, stream=True, timeout=SECONDS_OF_SILENCE) as response,
+            (downloads / original.name).open("wb") as file,
+            terminal.progress(int(response.headers.get("Content-Length", 0)) or None) as bar,
+        ):
+            response.raise_for_status()
+            for piece in response.iter_content(2**16):
+                file.write(piece)
+                bar(file.tell(), f"{file.tell() / 1e6:,.0f} MB")
+    except requests.RequestException as error:
+        raise _no_download(name, url, "it stalled or was cut off") from error
+    return downloads / original.name
 
 
 def _check_reachable(name: str, url: str) -> None:

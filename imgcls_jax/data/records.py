@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from imgcls_jax.data.options import ReadOptions
 from imgcls_jax.data.pixels import full_scale, to_uint8
 from imgcls_jax.data.source import Example, Problem, Source, split_in
 from imgcls_jax.data.tfrecord import Damage, read_records
 from imgcls_jax.errors import UserError
+from imgcls_jax.options import ReadOptions
 
 IMAGE_KEYS = ("image/encoded", "image_raw", "image", "img_raw", "img", "image_bytes", "encoded")
 LABEL_KEYS = ("image/class/label", "label", "landmark_id", "class", "target", "image/label")
@@ -27,6 +27,7 @@ _ENCODED_STARTS = (
     b"\x89PNG",
     b"RIFF",
 )
+_RARER_STARTS = (b"\xff\xd8", b"GIF8", b"BM", b"II*\0", b"MM\0*", b"P5", b"P6")
 
 Features = Mapping[str, Any]
 
@@ -130,7 +131,7 @@ def _image(values: Any, features: Features, reading: ReadOptions) -> bytes | np.
     for shape in _possible_shapes(features, reading):
         if flat.size == math.prod(shape):
             return to_uint8(flat, full_scale([flat])).reshape(shape)
-    if is_bytes and values[0].startswith((b"\xff\xd8", b"GIF8", b"BM", b"II*\0", b"MM\0*")):
+    if is_bytes and (values[0].startswith(_RARER_STARTS) or values[0][4:8] == b"ftyp"):
         return values[0]
     raise ValueError(
         f"has {flat.size:,} values that are neither an encoded image nor pixels of a known shape; "

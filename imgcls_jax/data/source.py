@@ -1,5 +1,6 @@
 """What every source gives: examples that are not yet decoded, and problems in place of bad ones."""
 
+import errno
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,6 +17,10 @@ MAX_BYTES = 256 * 2**20  # of one image file or record
 
 Item = TypeVar("Item")
 
+_FAULTS_OF_A_FILE = (
+    *(errno.ENOENT, errno.EACCES, errno.EPERM, errno.EISDIR, errno.ENOTDIR),
+    *(errno.ELOOP, errno.ENAMETOOLONG, errno.EINVAL),
+)
 _SPLIT_WORDS = {
     "train": "train|training",
     "validation": "val|valid|validation|dev|eval",
@@ -52,6 +57,13 @@ def split_in(name: str) -> str | None:
             if re.fullmatch(f"({spellings})(set|data)?", word):
                 return split
     return None
+
+
+def refuse_if_drive_failed(error: Exception, name: object) -> None:
+    """A network drive that hiccups must not turn good images into problems, which are cached."""
+    if isinstance(error, OSError) and error.errno and error.errno not in _FAULTS_OF_A_FILE:
+        message = f"Could not read {name}: {error.strerror}. Check its drive, and try again."
+        raise UserError(message) from error
 
 
 def set_aside(items: Iterable[Item | Problem], problems: list[Problem]) -> Iterator[Item]:

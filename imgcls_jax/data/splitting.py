@@ -9,7 +9,7 @@ from jaxtyping import Int
 
 from imgcls_jax import terminal
 from imgcls_jax.data.dataset import UNLABELLED, Dataset
-from imgcls_jax.data.source import Problem, list_problems, refuse_or_skip
+from imgcls_jax.data.source import Problem, refuse_or_skip
 from imgcls_jax.errors import UserError
 
 TEST_FRACTION = 0.2
@@ -21,17 +21,25 @@ class Splits:
     train: Dataset
     validation: Dataset
     test: Dataset
+    origin: str  # a digest of all that they were drawn from, and so the same for every seed
 
-    def overlap(self) -> int:
-        """Test images of which the source's own splits put an exact copy among the others."""
-        others = np.concatenate([self.train.digests, self.validation.digests])
-        return int(np.isin(self.test.digests, others).sum())
+    @property
+    def parts(self) -> dict[str, Dataset]:
+        return {"train": self.train, "validation": self.validation, "test": self.test}
+
+    def overlap(self) -> dict[str, int]:
+        """Held-out images of which the source's own splits put an exact copy in an earlier one."""
+        train, validation, test = (part.digests for part in self.parts.values())
+        return {
+            "test": int(np.isin(test, np.concatenate([train, validation])).sum()),
+            "validation": int(np.isin(validation, train).sum()),
+        }
 
     def record(self) -> dict[str, Any]:
         """split.json, from which the same images can be found again whatever else has changed."""
-        labels = np.concatenate([part.labels for part in vars(self).values()]).astype("<i4")
+        labels = np.concatenate([part.labels for part in self.parts.values()]).astype("<i4")
         return {
-            **{name: part.digests.tolist() for name, part in vars(self).items()},
+            **{name: part.digests.tolist() for name, part in self.parts.items()},
             "test_ids": self.test.ids.tolist(),
             "test_labels": self.test.labels.tolist(),
             "labels_sha256": hashlib.sha256(labels.tobytes()).hexdigest(),
@@ -50,7 +58,7 @@ def split(
 ) -> Splits:
     """Use the source's own splits, and hold out from its training images those that it lacks."""
     dataset = _without_listed_faults(dataset, leave_out)
-    dataset = _usable(_without_unlabelled_test(dataset), skip_bad)
+    dataset = usable(without_unlabelled_test(dataset), skip_bad)
     train, held, test = (
         dataset.select(dataset.splits == name) for name in ("train", "validation", "test")
     )
@@ -80,7 +88,8 @@ def split(
         train = train.select(
             np.sort(stratified(train.labels, train_size, seed, first_of_each=True))
         )
-    return Splits(*(part.with_classes(classes) for part in (train, held, test)))
+    train, held, test = (part.with_classes(classes) for part in (train, held, test))
+    return Splits(train, held, test, _origin(dataset, leave_out))
 
 
 def stratified(
@@ -102,37 +111,10 @@ def stratified(
     return order[np.argsort(turn, kind="stable")[:count]]
 
 
-def recorded_test_set(dataset: Dataset, record: dict[str, Any]) -> Dataset:
-    """A run's own test images, even if they have been renamed or others have been added."""
-    keys = zip(dataset.digests.tolist(), dataset.ids, dataset.labels.tolist(), strict=True)
-    by_name = {(digest, id): i for i, (digest, id, label) in enumerate(keys) if label != UNLABELLED}
-    by_content = {digest: place for (digest, _), place in by_name.items()}
-    wanted = list(zip(record["test"], record["test_ids"], strict=True))
-    if lost := [
-        Problem(id, "gone or changed") for digest, id in wanted if digest not in by_content
-    ]:
-        raise UserError(
-            f"{dataset.name} no longer has {len(lost):,} of the run's test images:"
-            f"{list_problems(lost)}\nPut them back, or name other images with --data."
-        )
-    return dataset.select(np.array([by_name.get(key, by_content[key[0]]) for key in wanted]))
-
-
-def unseen_test_set(dataset: Dataset, record: dict[str, Any], skip_bad: bool) -> Dataset:
-    """The test split, or else everything; in both cases less what the run has learned from."""
-    dataset = _without_unlabelled_test(dataset)
-    if "test" in {*dataset.splits.tolist(), *(problem.split for problem in dataset.problems)}:
-        problems = tuple(problem for problem in dataset.problems if problem.split == "test")
-        dataset = replace(dataset.select(dataset.splits == "test"), problems=problems)
-    dataset = _usable(dataset, skip_bad)
-    # A published test set may repeat a few training images. It is scored whole, as the run did.
-    learned = {*record["train"], *record["validation"]} - {*record["test"]}
-    seen = np.array([digest in learned for digest in dataset.digests.tolist()], bool)
-    if seen.all():
-        raise UserError(f"{dataset.name} has no test images that are new to the run.")
-    if seen.any():
-        terminal.say(f"Leaving out {seen.sum():,} images that the run trained or validated on.")
-    return dataset.select(~seen)
+def _origin(dataset: Dataset, leave_out: frozenset[str]) -> str:
+    columns = dataset.digests, dataset.labels, dataset.splits
+    content = b"".join(column.tobytes() for column in columns) + ascii(sorted(leave_out)).encode()
+    return hashlib.sha256(content).hexdigest()[:16]
 
 
 def _hold_out(dataset: Dataset, fraction: float, seed: int) -> tuple[Dataset, Dataset]:
@@ -175,7 +157,7 @@ def _without(train: Dataset, ids: frozenset[str]) -> Dataset:
     return kept
 
 
-def _without_unlabelled_test(dataset: Dataset) -> Dataset:
+def without_unlabelled_test(dataset: Dataset) -> Dataset:
     """A contest's test split has no labels: it is for `imgcls predict`."""
     is_test, unlabelled = dataset.splits == "test", dataset.labels == UNLABELLED
     if "-1" in dataset.class_names:  # how records say that a label is withheld
@@ -188,7 +170,7 @@ def _without_unlabelled_test(dataset: Dataset) -> Dataset:
     return dataset
 
 
-def _usable(dataset: Dataset, skip_bad: bool) -> Dataset:
+def usable(dataset: Dataset, skip_bad: bool) -> Dataset:
     unlabelled = dataset.labels == UNLABELLED
     if len(dataset) and unlabelled.all():
         raise UserError(f"{dataset.name} has no labels: each image {dataset.why_unlabelled}.")

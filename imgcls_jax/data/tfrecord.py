@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import google_crc32c
 
-from imgcls_jax.data.source import MAX_BYTES
+from imgcls_jax.data.source import MAX_BYTES, refuse_if_drive_failed
 
 _HEADER = struct.Struct("<Q4s")
 _GZIP_START = b"\x1f\x8b\x08"
@@ -50,7 +50,7 @@ def read_records(path: Path) -> Iterator[bytes | Damage]:
                 if len(header) < _HEADER.size:
                     raise EOFError
                 if not _is_header(header):
-                    yield Damage(f"has a bad CRC on its length, {rest} as a TFRecord")
+                    yield Damage(f"has a bad CRC on its length, {rest} as a plain or gzip TFRecord")
                     return
                 length, _ = _HEADER.unpack(header)
                 if length > MAX_BYTES:
@@ -65,6 +65,7 @@ def read_records(path: Path) -> Iterator[bytes | Damage]:
     except (gzip.BadGzipFile, zlib.error) as error:
         yield Damage(f"has damaged gzip data ({error}), {rest}")
     except OSError as error:
+        refuse_if_drive_failed(error, path)
         yield Damage(f"cannot be read ({error.strerror})")
 
 

@@ -7,13 +7,13 @@ from typing import Any
 from imgcls_jax import files, terminal
 from imgcls_jax.data.dataset import Dataset
 from imgcls_jax.data.loading import load_dataset
-from imgcls_jax.data.options import ReadOptions
-from imgcls_jax.data.splitting import recorded_test_set, unseen_test_set
 from imgcls_jax.errors import UserError
-from imgcls_jax.evaluation import TTA
-from imgcls_jax.evaluation.metrics import Logits, Outcome, compute_logits
+from imgcls_jax.evaluation.metrics import Outcome
 from imgcls_jax.evaluation.score import count_numbers, score, size_mibit
+from imgcls_jax.evaluation.selection import recorded_test_set, unseen_test_set
 from imgcls_jax.evaluation.views import with_views
+from imgcls_jax.inference import Logits, compute_logits
+from imgcls_jax.options import TTA, ReadOptions
 from imgcls_jax.store.run import SPLIT, Run
 
 
@@ -52,7 +52,11 @@ def evaluate(
     if data is not None:
         reading = run.reading_with(reading)
         dataset = load_dataset(data, reading, run.image_shape)
-        test = unseen_test_set(dataset, record, reading.skip_bad)
+        if _has_unused_training_images(dataset, run, record):
+            terminal.say("This is the run's own data, so its own test images are scored.")
+            test = recorded_test_set(dataset, record)
+        else:
+            test = unseen_test_set(dataset, record, reading.skip_bad)
         return evaluate_on(run, test.with_classes(run.class_names), tta)
     try:
         dataset = load_dataset(run.config["source"], run.reading_with(None), run.image_shape)
@@ -62,6 +66,14 @@ def evaluate(
     if relabelled := int((test.labels != record["test_labels"]).sum()):
         terminal.say(f"{relabelled:,} test images have been relabelled since the run.")
     return evaluate_on(run, test, tta)
+
+
+def _has_unused_training_images(dataset: Dataset, run: Run, record: dict[str, Any]) -> bool:
+    """What --leave-out or --train-size set aside would pass for test images, copies and all."""
+    settings = run.config["settings"]
+    if not (settings["train_size"] or settings.get("leave_out")):
+        return False
+    return {*record["train"], *record["test"]} <= set(dataset.digests.tolist())
 
 
 def evaluate_on(

@@ -9,12 +9,12 @@ import numpy as np
 
 from imgcls_jax.data.decode import Decoded, decode_all
 from imgcls_jax.data.loading import open_source
-from imgcls_jax.data.options import ReadOptions
 from imgcls_jax.data.source import Example, Problem, Source, refuse_or_skip, set_aside
 from imgcls_jax.errors import UserError
-from imgcls_jax.evaluation import TTA
-from imgcls_jax.evaluation.metrics import compute_logits, inference_batch_size, log_softmax
+from imgcls_jax.evaluation.metrics import log_softmax
 from imgcls_jax.evaluation.views import with_views
+from imgcls_jax.inference import compute_logits, inference_batch_size
+from imgcls_jax.options import TTA, ReadOptions
 from imgcls_jax.store.run import Run
 
 
@@ -39,8 +39,19 @@ def predict(
     if not 1 <= top_k <= len(run.class_names):
         raise UserError(f"--top-k must be from 1 to {len(run.class_names)}, not {top_k}.")
     reading = run.reading_with(reading)
-    sources = [open_source(path, reading) for path in paths]
+    sources = [_open(path, reading, is_alone=len(paths) == 1) for path in paths]
     return _predict(run, sources, top_k, tta, reading.skip_bad)
+
+
+def _open(path: str | Path, reading: ReadOptions, is_alone: bool) -> Source:
+    """A shell's * also names notes.txt, which should not hold up the images beside it."""
+    try:
+        return open_source(path, reading)
+    except UserError as error:
+        if is_alone or not Path(path).is_file():
+            raise
+        problem = Problem(str(path), f"is no image, and no list of images. {error}")
+        return Source([], lambda: iter([problem]))
 
 
 def _predict(

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from imgcls_jax.data.dataset import Dataset
-from imgcls_jax.evaluation import TTA
-from imgcls_jax.evaluation.metrics import Classify, Logits, compute_logits
+from imgcls_jax.inference import Classify, Logits, compute_logits
+from imgcls_jax.options import TTA
 
 
 class View(NamedTuple):

@@ -1,15 +1,11 @@
-"""What differs between devices outside the layers: precision, compiler options, the allocator."""
+"""What differs between devices outside the layers: precision, compiler options and loops."""
 
-import ctypes
-import mmap
 import os
 import platform
 import re
 import shutil
-import zlib
-from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -17,10 +13,8 @@ import jax.numpy as jnp
 from jax.extend.core import ClosedJaxpr, Jaxpr, subjaxprs
 from jaxtyping import Array
 
-from imgcls_jax import files
 from imgcls_jax.layers import mode
-
-Precision = Literal["auto", "float32", "bfloat16"]
+from imgcls_jax.options import Precision
 
 
 def resolve_precision(precision: Precision) -> Precision:
@@ -28,7 +22,7 @@ def resolve_precision(precision: Precision) -> Precision:
     if precision != "auto":
         return precision
     if jax.default_backend() == "cpu":
-        native = "avx512_bf16" in _cpu_info()
+        native = "avx512_bf16" in cpu_info()
     else:
         capability = str(getattr(jax.devices()[0], "compute_capability", ""))
         native = not re.fullmatch(r"[1-7]\.\d", capability)  # NVIDIA before Ampere emulates it
@@ -54,7 +48,7 @@ def apply_in_precision(
 
 
 def compiler_options() -> dict[str, Any]:
-    wide = jax.default_backend() == "cpu" and "avx512f" in _cpu_info()
+    wide = jax.default_backend() == "cpu" and "avx512f" in cpu_info()
     return {"xla_cpu_prefer_vector_width": 512} if wide else {}
 
 
@@ -71,40 +65,14 @@ def _convolves(jaxpr: Jaxpr) -> bool:
     return here or any(map(_convolves, subjaxprs(jaxpr)))
 
 
-@cache
-def prepare_process() -> None:
-    """Settings that last for the process. They work best if JAX has not yet computed anything."""
-    if platform.libc_ver()[0] == "glibc":
-        _keep_freed_memory()
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        # A cluster's machines share a home folder, but not always their instruction sets.
-        features = re.findall(r"^(?:flags|Features).*", _cpu_info(), re.M)[:1]
-        folder = files.data_folder() / "compiled" / f"{zlib.crc32(str(features).encode()):08x}"
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
-
-
-def _keep_freed_memory() -> None:
-    """XLA frees its scratch memory after each call. Faulting it back in is a third of a step."""
-    libc = ctypes.CDLL(None)
-    trim_threshold, mmap_max, arena_max = -1, -4, -8  # from malloc.h
-    for option, value in ((trim_threshold, -1), (mmap_max, 0), (arena_max, 1)):
-        libc.mallopt(option, value)
-    # Ask for huge pages in the next stretch of the heap. It takes no memory until it is used.
-    libc.malloc.restype = ctypes.c_void_p
-    size = 2**31
-    if start := libc.malloc(ctypes.c_size_t(size)):
-        page = ctypes.c_void_p(start - start % mmap.PAGESIZE)
-        libc.madvise(page, ctypes.c_size_t(size), mmap.MADV_HUGEPAGE)
-        libc.free(ctypes.c_void_p(start))
-
-
 def describe_device() -> str:
-    name = re.search(r"model name\s*: (.*)", _cpu_info())
+    name = re.search(r"model name\s*: (.*)", cpu_info())
     cpu = f"CPU ({name[1] if name else platform.machine()})"
     kind = cpu if jax.default_backend() == "cpu" else jax.devices()[0].device_kind
     devices, processes = jax.device_count(), jax.process_count()
-    return f"{devices} x " * (devices > 1) + kind + f" in {processes} processes" * (processes > 1)
+    if processes > 1:
+        return f"{devices} x {kind} in {processes} processes"
+    return f"{devices} x {kind}" if devices > 1 else kind
 
 
 def unused_gpu_advice() -> str | None:
@@ -121,6 +89,6 @@ def unused_gpu_advice() -> str | None:
     )
 
 
-def _cpu_info() -> str:
+def cpu_info() -> str:
     info = Path("/proc/cpuinfo")
     return info.read_text() if info.exists() else ""

@@ -7,11 +7,10 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int8
+from jaxtyping import Array, Int8
 
 from imgcls_jax.layers.mode import is_tuned, materialise
-
-Maps = Float[Array, "batch height width channels"]
+from imgcls_jax.layers.windows import Maps
 
 
 def max_pool(

@@ -72,7 +72,7 @@ def audit_text(faults: dict[str, Any]) -> str:
 
 
 def _groups(faults: dict[str, Any], kind: str) -> list[dict[str, Any]]:
-    return [group for group in faults["duplicates"] if group.get(kind, True)]
+    return [group for group in faults["duplicates"] if kind == "duplicates" or group[kind]]
 
 
 def _most_unlike(group: dict[str, Any], kind: str) -> tuple[Finding, Finding]:

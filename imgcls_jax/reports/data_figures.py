@@ -1,5 +1,6 @@
 """Figures of a data set, before any model."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,8 +19,8 @@ def pick(count: int, among: int) -> np.ndarray:
     return np.random.default_rng(0).choice(among, min(count, among), replace=False)
 
 
-def samples(path: Path, dataset: Dataset, count: int = 50) -> None:
-    chosen = pick(count, len(dataset))
+def samples(path: Path, dataset: Dataset) -> None:
+    chosen = pick(50, len(dataset))
     names = [*drawable(dataset.class_names, CAPTION_WIDTH), "no label"]  # UNLABELLED is -1
     captions = [names[label] for label in dataset.labels[chosen]]
     title = f"{len(chosen)} of {len(dataset):,} images"
@@ -35,7 +36,7 @@ def one_class(path: Path, dataset: Dataset, label: int) -> None:
 
 
 def class_counts(path: Path, dataset: Dataset) -> None:
-    counts = np.bincount(dataset.labels[dataset.labels >= 0], minlength=len(dataset.class_names))
+    counts = np.array(list(dataset.class_counts().values()))
     class_bars(path, "Images by class", dataset.class_names, counts, "{:,.0f}")
 
 
@@ -47,7 +48,7 @@ def class_bars(
     if len(shown) < len(values):
         title += f": the lowest {len(shown)} of {len(values):,}"
     names = np.array(drawable(class_names), object)
-    columns = np.array_split(shown, -(-len(shown) // 50))
+    columns = np.array_split(shown, math.ceil(len(shown) / 50))
     size = 5.5 * len(columns), 0.8 + 0.2 * len(columns[0])
     with figure(path, *size, names[shown].tolist()) as drawing:
         drawing.suptitle(title)

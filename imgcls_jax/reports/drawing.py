@@ -1,5 +1,6 @@
 """What all figures share: the style, names that can be drawn, and grids of images."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -63,7 +64,7 @@ def image_grid(
 ) -> None:
     """On one set of axes: fifty of their own would take a second to lay out."""
     columns = min(columns, len(images))
-    rows = -(-len(images) // columns)
+    rows = math.ceil(len(images) / columns)
     pitch = 0.94 + 0.15 * max(caption.count("\n") + 1 for caption in captions)
     width, height = max(columns, 3), rows * pitch + 0.3
     inches = 1.25

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from imgcls_jax.data.dataset import UNLABELLED, Dataset
-from imgcls_jax.data.decode import open_image
+from imgcls_jax.data.image import open_image
 from imgcls_jax.data.source import Problem, list_problems
 from imgcls_jax.errors import UserError
 from imgcls_jax.reports import data_figures
@@ -26,10 +26,6 @@ def inspect_dataset(dataset: Dataset, out: Path, show_class: str | None = None) 
         label = 0 if show_class is None else names.index(show_class)
         data_figures.one_class(out / "one_class.png", dataset, label)
 
-    def counts(split: str) -> dict[str, int]:
-        labels = dataset.labels[(dataset.splits == split) & (dataset.labels != UNLABELLED)]
-        return dict(zip(names, np.bincount(labels, minlength=len(names)).tolist(), strict=True))
-
     splits = [split for split in ("train", "validation", "test") if split in dataset.splits]
     values, frequency = np.arange(256), histogram.sum(0)
     mean = np.average(values, weights=frequency)
@@ -38,7 +34,9 @@ def inspect_dataset(dataset: Dataset, out: Path, show_class: str | None = None) 
         "image_shape": dataset.image_shape,
         "dtype": dataset.images(slice(0)).dtype.name,
         "images": {split: int(np.sum(dataset.splits == split)) for split in splits},
-        "classes": {split: counts(split) for split in splits},
+        "classes": {
+            split: dataset.select(dataset.splits == split).class_counts() for split in splits
+        },
         "unlabelled": int(np.sum(dataset.labels == UNLABELLED)),
         "repeats": len(dataset) - len(set(dataset.digests.tolist())),
         "pixels": {

@@ -1,8 +1,6 @@
 """Figures of a run."""
 
-from itertools import product
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
@@ -13,7 +11,6 @@ from rich.cells import cell_len
 from imgcls_jax.batch import Augmentation, make_batch
 from imgcls_jax.data.dataset import Dataset
 from imgcls_jax.evaluation.metrics import Outcome
-from imgcls_jax.reports.comparing import group_label
 from imgcls_jax.reports.data_figures import CAPTION_WIDTH, class_bars, pick
 from imgcls_jax.reports.drawing import (
     BLUE,
@@ -28,10 +25,8 @@ from imgcls_jax.reports.drawing import (
 
 MOST_CONFUSION_CLASSES = 100
 
-History = list[dict[str, float]]
 
-
-def curves(path: Path, history: History, best_epoch: int) -> None:
+def curves(path: Path, history: list[dict[str, float]], best_epoch: int) -> None:
     epochs = [row["epoch"] for row in history]
     marker = "o" if len(history) <= 30 else ""
     with figure(path, 9, 3.4) as drawing:
@@ -74,7 +69,7 @@ def confusion(path: Path, outcome: Outcome) -> None:
         axes.set_yticks(range(len(shown)), names, fontsize=size)
         which = f": the {len(shown)} classes with most mistakes" if len(shown) < total else ""
         axes.set(title=f"Confusion on test images{which}", xlabel="predicted", ylabel="true")
-        for row, column in np.argwhere(counts * few).tolist():
+        for row, column in np.argwhere(counts).tolist() if few else ():
             ink = "white" if shares[row, column] > 0.35 else "black"
             text = str(counts[row, column])
             axes.text(column, row, text, ha="center", va="center", color=ink, fontsize=7.5)
@@ -128,43 +123,3 @@ def _prediction_grid(path: Path, title: str, outcome: Outcome, chosen: np.ndarra
         captions.append(f"{names[predicted]} {confidence:.0%}\n{truth}")
         colours.append(RED if truth else GREEN)
     image_grid(path, title, outcome.dataset.images(chosen), captions, colours)
-
-
-def comparison(path: Path, groups: list[dict[str, Any]], histories: list[list[History]]) -> None:
-    """A line and a dot for each run of each group."""
-    labels = drawable([f"#{group['rank']} {group_label(group)}" for group in groups], 110)
-    with figure(path, 11, 3.6 + 0.2 * len(groups), labels) as drawing:
-        losses, accuracies, final = drawing.subplots(1, 3, width_ratios=(3, 3, 2))
-        for place, (group, runs) in enumerate(zip(groups, histories, strict=True)):
-            colour = (BLUE, ORANGE, GREEN, RED)[place] if place < 4 else f"C{place}"
-            for history, (part, style) in product(runs, (("train", ":"), ("validation", "-"))):
-                for axes, measure in ((losses, "loss"), (accuracies, "accuracy")):
-                    values = [row.get(f"{part}_{measure}", np.nan) for row in history]
-                    line = {"color": colour, "linewidth": 0.9, "marker": "." * (len(values) < 4)}
-                    axes.plot([row["step"] for row in history], values, style, **line)
-            summary = group["validation_accuracy"] or {"values": []}
-            dots = summary["values"]
-            final.plot([place] * len(dots), dots, "o", color=colour, label=labels[place])
-            if dots:
-                final.hlines(summary["mean"], place - 0.25, place + 0.25, color=colour)
-        losses.set(title="Loss: validation, and training dotted", xlabel="step")
-        accuracies.set(title="Accuracy", xlabel="step")
-        final.set(title="Validation accuracy as scored", xlim=(-0.6, len(groups) - 0.4))
-        final.set_xticks(range(len(groups)), [f"#{group['rank']}" for group in groups])
-        for axes in (accuracies, final):
-            axes.yaxis.set_major_formatter(PercentFormatter(1))
-        drawing.legend(loc="outside lower left", frameon=False)
-
-
-def rate_range(path: Path, result: dict[str, Any], smooth: list[float]) -> None:
-    rate = result["suggested_rate"]
-    with figure(path, 6, 3.6) as drawing:
-        axes = drawing.subplots()
-        axes.plot(result["rates"], result["losses"], color="silver", linewidth=0.8, label="a step")
-        axes.plot(result["rates"], smooth, color=BLUE, label="smoothed")
-        axes.axvline(rate, color=ORANGE, linestyle=":", label=f"suggested, {rate:.1g}")
-        axes.set(title="Learning-rate range test", xlabel="learning rate", ylabel="training loss")
-        axes.set(xscale="log", ylim=(0, 1.5 * smooth[0]))
-        axes.xaxis.set_major_formatter("{x:g}")  # the usual one writes TeX, which is switched off
-        axes.xaxis.set_minor_formatter("")
-        axes.legend(frameon=False)

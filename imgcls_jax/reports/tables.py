@@ -68,8 +68,8 @@ def epoch_line(row: dict[str, float], epochs: int, is_best: bool) -> str:
     for part in ("train", "validation"):
         if f"{part}_loss" in row:
             line += f"  {part} {row[f'{part}_loss']:.4f} {row[f'{part}_accuracy']:7.2%}"
-    marked = is_best and "validation_loss" in row
-    return f"{line}  {row['seconds']:.1f} s" + "  best" * marked
+    mark = "  best" if is_best and "validation_loss" in row else ""
+    return f"{line}  {row['seconds']:.1f} s{mark}"
 
 
 def headline_rows(result: dict[str, Any]) -> list[tuple[str, str]]:

@@ -8,7 +8,7 @@ import logging
 import re
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from functools import cache, reduce
 from pathlib import Path
@@ -40,12 +40,21 @@ def writer(folder: Path) -> Iterator[Callable[..., None]]:
     """Yield `save(weights, state, progress, wait)`, which can write in the background."""
     keep = ocp.training.preservation_policies
     best = keep.BestN(n=1, get_metric_fn=lambda metrics: metrics["step_if_best"])
+    root, context = _as_orbax_needs(folder), ocp.Context()
+    # orbax finds the parts of its faster layout by a pattern in which brackets are not escaped.
+    context.array.saving.use_ocdbt = "[" not in str(root)
     with _writing(folder):
         checkpointer = ocp.training.Checkpointer(
-            folder.absolute(),
+            root,
+            context=context,
             preservation_policy=keep.AnyPreservationPolicy([keep.LatestN(n=1), best]),
             cleanup_tmp_directories=True,
         )
+    under_way: list[Any] = []
+
+    def finish() -> None:
+        if under_way:  # a save holds a thread and open files until its result is asked for
+            under_way.pop().result()
 
     def save(weights: Any, state: Any, progress: Progress, wait: bool) -> None:
         # Host arrays belong to no device, so they open on any.
@@ -53,21 +62,23 @@ def writer(folder: Path) -> Iterator[Callable[..., None]]:
         is_best = progress.best and progress.best["step"] == progress.step
         checksums = {name: _checksum(part) for name, part in parts.items()}
         with _writing(folder):
-            checkpointer.save_checkpointables_async(
+            finish()
+            response = checkpointer.save_checkpointables_async(
                 progress.step,
                 parts,
-                force=True,  # or orbax skips this save if the last is still being written
+                force=True,  # orbax has its own policy of when to save
                 metrics={"step_if_best": progress.step if is_best else 0},
                 custom_metadata=vars(progress) | {"checksums": checksums},
             )
+            under_way.append(response)
             if wait:
-                checkpointer.wait()
+                finish()
 
     try:
         yield save
     finally:
-        with _writing(folder):
-            checkpointer.close()
+        with _writing(folder), closing(checkpointer):
+            finish()
 
 
 def read_progress(folder: Path) -> Progress | None:
@@ -116,6 +127,13 @@ def _steps(folder: Path) -> list[int]:
     return sorted(int(path.name) for path in folder.glob("*") if path.name.isdecimal())
 
 
+def _as_orbax_needs(folder: Path) -> Path:
+    """With link/.. or a backslash in a path, it writes arrays that it cannot find again."""
+    if "\\" in str(real := folder.resolve()):
+        raise UserError(f"Checkpoints cannot be kept under a name with a backslash: {real}.")
+    return real
+
+
 def _checksum(tree: Any) -> int:
     """orbax would read a flipped bit as another weight."""
     return reduce(google_crc32c.extend, (np.asarray(x).tobytes() for x in jax.tree.leaves(tree)), 0)
@@ -138,10 +156,12 @@ def _by_path(tree: Any) -> dict[str, Any]:
 @contextmanager
 def _reading(folder: Path, step: int) -> Iterator[Path]:
     _hush_orbax()
-    path = folder.absolute() / str(step)
+    path = _as_orbax_needs(folder) / str(step)
     try:
         yield path
     except Exception as error:  # orbax and tensorstore raise many kinds, bare Exception among them
+        if max(_steps(folder), default=0) > step and not path.exists():
+            raise UserError(f"{path} is gone. If the run is still training, try again.") from error
         earlier = [other for other in _steps(folder) if other < step]
         fallback = f", or move it away to go back to step {earlier[-1]}" if earlier else ""
         message = f"The checkpoint {path} is damaged. Restore it from a copy{fallback}."

@@ -10,7 +10,7 @@ from functools import partial
 from importlib.metadata import version
 from typing import Any
 
-import numpy as np
+import jax
 
 from imgcls_jax import cluster
 from imgcls_jax.data.splitting import Splits
@@ -30,17 +30,15 @@ def make_config(experiment: Experiment, name: str, source: str, splits: Splits) 
         "format_version": FORMAT_VERSION,
         "name": name,
         "source": source,
+        "data_digest": splits.origin,
         "settings": _describe(experiment),
         "class_names": list(train.class_names),
         "preprocessing": {
             "image_shape": list(train.image_shape),
             "pixel_range": list(experiment.pixel_range),
         },
-        "images": {part: len(dataset) for part, dataset in vars(splits).items()},
-        "test_images_with_copies": splits.overlap(),
-        "validation_images_with_copies": int(
-            np.isin(splits.validation.digests, train.digests).sum()
-        ),
+        "images": {part: len(dataset) for part, dataset in splits.parts.items()},
+        **{f"{part}_images_with_copies": count for part, count in splits.overlap().items()},
         "device": device.describe_device(),
         "precision": device.resolve_precision(experiment.precision),
         "versions": {"python": platform.python_version()} | {x: version(x) for x in LIBRARIES},
@@ -64,6 +62,8 @@ def differences(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
 
 
 def check_processes_agree(config: dict[str, Any], splits: Splits) -> None:
+    if jax.process_count() == 1:  # the record of a large data set is slow to write out
+        return
     settings = {name: x for name, x in config["settings"].items() if name not in INCIDENTAL}
     digest = zlib.crc32(json.dumps([settings, splits.record()]).encode()) >> 1
     if len(set(cluster.gather(digest).tolist())) > 1:

@@ -1,16 +1,16 @@
 """Starting a run folder, or taking up one that exists."""
 
-import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from signal import SIGINT
 from typing import Any
 
 from imgcls_jax import cluster, files, terminal
 from imgcls_jax.data.splitting import Splits
-from imgcls_jax.errors import UserError
+from imgcls_jax.errors import Interrupted, UserError
 from imgcls_jax.store.config import differences
-from imgcls_jax.store.run import CONFIG, GRAPH, SPLIT, read_config
+from imgcls_jax.store.run import CONFIG, GRAPH, SPLIT, read_config, runs_inside
 
 
 @contextmanager
@@ -18,10 +18,17 @@ def claim(out: str | Path | None, name: str, resume: bool) -> Iterator[Path]:
     """The run's folder, for this job alone.
 
     It is marked before any data is read, so that a run killed that early can also be resumed.
+    Ctrl-C becomes `Interrupted` once the folder has something to resume.
     """
     out = None if out is None else Path(out).expanduser()
     with ExitStack() as stack:
-        yield Path(cluster.by_leader(lambda: str(_claim(out, name, resume, stack))))
+        folder = Path(cluster.by_leader(lambda: str(_claim(out, name, resume, stack))))
+        try:
+            yield folder
+        except KeyboardInterrupt as stop:
+            if (folder / CONFIG).exists() or runs_inside(folder):
+                raise Interrupted(folder, getattr(stop, "signal", SIGINT)) from None
+            raise
 
 
 def _claim(out: Path | None, name: str, resume: bool, stack: ExitStack) -> Path:
@@ -48,14 +55,12 @@ def _unmark_if_unused(folder: Path) -> None:
         (folder / files.LOCK).unlink()
 
 
-def record(folder: Path, config: dict[str, Any], splits: Splits, script: Path | None) -> None:
+def record(folder: Path, config: dict[str, Any], splits: Splits) -> None:
     """Write down what the run is or, if that has been done, refuse any other run."""
     if not (folder / CONFIG).exists():
-        if any(folder.glob(f"*/{CONFIG}")):
+        if runs_inside(folder):
             raise UserError(f"{folder} holds several runs. Resume it with its --seeds or --folds.")
         files.write_json(folder / SPLIT, splits.record(), indent=None)
-        if script:
-            shutil.copyfile(script, folder / "script.py")
         files.write_json(folder / CONFIG, config)
         return
     saved = read_config(folder)
@@ -68,12 +73,21 @@ def record(folder: Path, config: dict[str, Any], splits: Splits, script: Path | 
         )
 
 
-def go_on(folder: Path, config: dict[str, Any], graph: bytes) -> None:
-    """Once nothing can refuse the run: its graph, where its data now is, and this format."""
-    with files.atomic(folder / GRAPH) as draft:
-        draft.write_bytes(graph)
-    current = {name: config[name] for name in ("format_version", "source")}
-    files.write_json(folder / CONFIG, read_config(folder) | current)
+def go_on(folder: Path, config: dict[str, Any], graph: bytes, script: Path | None) -> None:
+    """Once nothing can refuse the run: its graph and script, where its data is, and this format."""
+    files.write_bytes(folder / GRAPH, graph)
+    if script:
+        files.write_bytes(folder / "script.py", script.read_bytes())
+    saved, current = read_config(folder), {x: config[x] for x in ("format_version", "source")}
+    if saved | current != saved:
+        files.write_json(folder / CONFIG, saved | current)
+
+
+def say(folder: Path, text: str) -> None:
+    """Tell the user, and the log."""
+    if cluster.is_leader():
+        terminal.say(text)
+        log(folder, text)
 
 
 def log(folder: Path, text: str) -> None:

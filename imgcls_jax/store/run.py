@@ -1,6 +1,6 @@
 """A run as it is read from its folder. Opening one executes no Python from it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,9 +10,9 @@ import numpy as np
 from jaxtyping import Float, UInt8
 
 from imgcls_jax import files
-from imgcls_jax.data.options import ReadOptions
 from imgcls_jax.errors import UserError
-from imgcls_jax.evaluation.metrics import compute_logits
+from imgcls_jax.inference import compute_logits
+from imgcls_jax.options import ReadOptions
 from imgcls_jax.store import checkpoints
 from imgcls_jax.store.graph import Forward, load_graph
 
@@ -22,16 +22,17 @@ CONFIG = "config.json"
 SPLIT = "split.json"
 GRAPH = "graph.jaxexport"
 CHECKPOINTS = "checkpoints"
+METRICS = "metrics.csv"
 RESULT = "result.json"
 
 
 @dataclass(frozen=True)
 class Run:
     folder: Path
-    config: dict[str, Any]
-    history: list[checkpoints.Row]  # a row an epoch
+    config: dict[str, Any] = field(repr=False)
+    history: list[checkpoints.Row] = field(repr=False)  # a row an epoch
     best: checkpoints.Row
-    variables: dict[str, Any]  # of the best checkpoint, ready for `model.apply`
+    variables: dict[str, Any] = field(repr=False)  # the best checkpoint's, for `model.apply`
 
     @property
     def class_names(self) -> tuple[str, ...]:
@@ -100,10 +101,15 @@ def read_trained(folder: Path) -> checkpoints.Progress:
     return progress
 
 
+def runs_inside(folder: Path) -> list[Path]:
+    """Those of a series or a sweep, or all of one script's."""
+    return sorted(config.parent for config in folder.glob(f"*/{CONFIG}"))
+
+
 def read_config(folder: Path) -> dict[str, Any]:
     if not (folder / CONFIG).is_file():
-        found = sorted(folder.glob(f"*/{CONFIG}"))
-        hint = f"Did you mean {found[-1].parent}?" if found else "Give one like runs/NAME/TIME."
+        found = runs_inside(folder)
+        hint = f"Did you mean {found[-1]}?" if found else "Give one like runs/NAME/TIME."
         raise UserError(f"{folder} is not a run folder: it has no {CONFIG}. {hint}")
     config = files.read_json(folder / CONFIG)
     version = config.get("format_version")

@@ -1,5 +1,6 @@
 """The one training loop. It prints and draws nothing."""
 
+import math
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -30,16 +31,13 @@ class Loop:
     """Runs a trainer's steps on all devices, as many to a compiled call as keep their speed."""
 
     def __init__(self, trainer: Trainer, state: TrainState) -> None:
-        self.trainer = trainer
-        self.feed = choose_feed(trainer.read, len(trainer.labels), trainer.order(0))
+        self.trainer, order = trainer, trainer.order(0)
+        self.feed = choose_feed(trainer.read, len(trainer.labels), order)
         self._labels = cluster.replicate(trainer.labels)
         step = trainer.make_step()
         batch_at = partial(_batch_at, self.feed.pick, trainer.num_classes)
-        order = trainer.order(0)
-        with closing(self.feed.stretches(order, 0)) as stretches:
-            batch = jax.eval_shape(batch_at, state.step, next(stretches)[0], self._labels, order)
         with jax.disable_jit(False):
-            traced = step.trace(state, batch, np.True_)  # type: ignore[attr-defined]
+            traced = step.trace(state, trainer.abstract_batch(), np.True_)  # type: ignore[attr-defined]
         self._no_sums = dict.fromkeys(traced.out_info[1], 0.0)
         self._on_device = device.can_loop_on_device(traced.jaxpr)
         self._steps_a_call = 1
@@ -85,7 +83,7 @@ class Loop:
 
     def means(self, sums: Sums) -> dict[str, float]:
         """Over a whole epoch."""
-        norms = -(-self.trainer.steps_per_epoch // STEPS_A_NORM)
+        norms = math.ceil(self.trainer.steps_per_epoch / STEPS_A_NORM)
         means = {name: total / sums["images"] for name, total in sums.items()}
         return means | {"gradient_norm": sums["gradient_norm"] / norms}
 

@@ -11,7 +11,8 @@ from jaxtyping import Array
 
 from imgcls_jax.batch import Augmentation, Batch, PerExample, rescale
 from imgcls_jax.errors import UserError
-from imgcls_jax.layers.device import Precision, apply_in_precision
+from imgcls_jax.layers.device import apply_in_precision
+from imgcls_jax.options import Precision
 from imgcls_jax.training.accumulation import in_slices
 from imgcls_jax.training.state import TrainState
 
@@ -68,11 +69,11 @@ def make_train_step(
         if augment:
             batch = augment(augment_key, batch)
         gradients, sums, buffers = in_slices(differentiate, accumulate, state, batch, model_key)
+        sums["images"] = batch.weights.sum()
         updates, optimizer_state = optax.with_extra_args_support(optimizer).update(
-            gradients, state.optimizer_state, state.params, value=sums["loss"] / len(batch.images)
+            gradients, state.optimizer_state, state.params, value=sums["loss"] / sums["images"]
         )
         params = optax.apply_updates(state.params, updates)
-        sums["images"] = batch.weights.sum()
         sums["gradient_norm"] = jax.lax.cond(with_norm, _norm, lambda _: jnp.float32(0), gradients)
         state = state.replace(params=params, buffers=buffers, optimizer_state=optimizer_state)
         return state.replace(step=state.step + 1), sums

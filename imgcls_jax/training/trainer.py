@@ -1,16 +1,19 @@
 """An experiment made ready for one training set."""
 
+import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Int
 
 from imgcls_jax import cluster
-from imgcls_jax.batch import rescale
+from imgcls_jax.batch import Batch, make_batch, rescale
 from imgcls_jax.data.dataset import Images, Read, reader
 from imgcls_jax.experiment import Experiment
 from imgcls_jax.training.feed import Order
@@ -35,6 +38,12 @@ class Trainer:
     @property
     def image_shape(self) -> tuple[int, ...]:
         return self.read(slice(0)).shape[1:]
+
+    def abstract_batch(self) -> Batch:
+        """Shapes alone, to trace with."""
+        images = jax.ShapeDtypeStruct((self.batch_size, *self.image_shape), np.uint8)
+        labels = jax.ShapeDtypeStruct((self.batch_size,), np.int32)
+        return jax.eval_shape(partial(make_batch, num_classes=self.num_classes), images, labels)
 
     def make_step(self) -> TrainStep:
         return make_train_step(
@@ -63,7 +72,7 @@ class Trainer:
     def _initialise(self, variables: dict[str, Any]) -> dict[str, Any]:
         assert self.experiment.initialise
         height, width, _ = self.image_shape
-        count = min(len(self.labels), -(-SAMPLE_PIXELS // (height * width)))
+        count = min(len(self.labels), math.ceil(SAMPLE_PIXELS / (height * width)))
         sample = jnp.asarray(self.read(self.order(0).ravel()[:count]))
         pixels = rescale(sample / 255, self.experiment.pixel_range)
         return self.experiment.initialise(variables, np.asarray(pixels))
@@ -78,8 +87,9 @@ class Trainer:
 def make_trainer(
     experiment: Experiment, images: Images, labels: Int[np.ndarray, " n"], num_classes: int
 ) -> Trainer:
-    batch_size = min(experiment.batch_size, len(labels) + -len(labels) % experiment.accumulate)
-    steps_per_epoch = -(-len(labels) // batch_size)
+    everything = math.ceil(len(labels) / experiment.accumulate) * experiment.accumulate
+    batch_size = min(experiment.batch_size, everything)
+    steps_per_epoch = math.ceil(len(labels) / batch_size)
     schedule = experiment.schedule(experiment.learning_rate, steps_per_epoch * experiment.epochs)
     return Trainer(
         experiment=experiment,

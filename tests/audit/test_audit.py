@@ -13,8 +13,9 @@ from PIL import Image
 
 from imgcls_jax import UserError, main, models, open_run
 from imgcls_jax.audit import duplicates
+from imgcls_jax.audit.findings import to_leave_out
 from imgcls_jax.cli import imgcls
-from imgcls_jax.data.loading import load_dataset, load_splits
+from imgcls_jax.data.loading import load_dataset
 
 
 def scene(seed, size=(64, 48)):
@@ -95,12 +96,12 @@ def test_each_kind_of_fault_is_found_and_can_be_left_out(messy, tmp_path, capsys
     rows = list(csv.reader((out / "leave_out.csv").read_text("utf-8-sig").splitlines()))
     edited = "".join(f"{id};{why}\r\n" for id, why in [*rows, ("test/a/6.png", "hard")])
     listed = write(tmp_path / "edited.csv", edited.encode("utf-8-sig"))
-    splits = load_splits(tiny_experiment(messy, leave_out=str(listed), validation=0))
-    gone = set(load_dataset(messy).ids) - {id for x in vars(splits).values() for id in x.ids}
+    splits = tiny_experiment(messy, leave_out=str(listed), validation=0).load_splits()
+    gone = set(load_dataset(messy).ids) - {id for x in splits.parts.values() for id in x.ids}
     names = ("=same.bmp", "small.jpg", "conflict.jpg", "leak é.jpg", "black.png", "dim.png")
     assert gone == {"train/b/1.png", "train/stray.png", *(f"train/a/{name}" for name in names)}
     with pytest.raises(UserError, match="none of the images to leave out"):
-        load_splits(tiny_experiment("fashion_mnist_sample", leave_out=str(listed)))
+        tiny_experiment("fashion_mnist_sample", leave_out=str(listed)).load_splits()
     with pytest.raises(SystemExit):  # the list may have been edited
         audit(capsys, messy, "--out", out)
 
@@ -111,8 +112,8 @@ def test_leaks_into_a_drawn_test_set_are_those_that_a_run_would_have(tmp_path, c
             write(tmp_path / f"data/{seed % 2}/{seed}.{format}", encode(scene(seed), format))
     audit(capsys, tmp_path / "data", "--out", tmp_path / "audit")
     experiment = tiny_experiment(tmp_path / "data")
-    cleaned = load_splits(replace(experiment, leave_out=str(tmp_path / "audit/leave_out.csv")))
-    whole = load_splits(experiment)
+    cleaned = replace(experiment, leave_out=str(tmp_path / "audit/leave_out.csv")).load_splits()
+    whole = experiment.load_splits()
     assert [*cleaned.test.ids, *cleaned.validation.ids] == [*whole.test.ids, *whole.validation.ids]
     train, test = ([id.split(".")[0] for id in x.ids] for x in (cleaned.train, cleaned.test))
     assert len({*train}) == len(train) > 10 and not {*train} & {*test}
@@ -153,3 +154,13 @@ def test_folds_expose_wrong_labels_and_strangers(tmp_path, capsys, no_report):
     assert (first["id"], first["predicted"]) == ("train/blue/really red.png", "red")
     assert faults["strangers"][0]["id"] == "train/green/2_0.png"
     assert audit(capsys, data, "--run", tmp_path / "folds/seed0_fold1")["images_judged"] == 20
+
+
+def test_only_confident_suspects_are_listed_to_leave_out():
+    nothing = ("unreadable", "blank", "unlabelled", "duplicates", "training_images_by_class")
+    suspects = [
+        {"id": id, "split": "train", "predicted": "cat", "confident": id == "sure"}
+        for id in ("sure", "unsure")
+    ]
+    faults = dict.fromkeys(nothing, ()) | {"suspect_labels": suspects}
+    assert to_leave_out(faults) == {"sure": "looks like cat"}

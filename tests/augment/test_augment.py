@@ -147,3 +147,12 @@ def test_colour_jitter_changes_only_what_is_asked():
     )
     hues = np.array([colorsys.rgb_to_hsv(*pixel)[0] for pixel in jitter(hue=1 / 6)[:, 0]])
     assert 0.15 < np.abs((hues + 0.5) % 1 - 0.5).max() <= 1 / 6 + 1e-3
+
+
+def test_rotation_spans_its_limit_in_degrees():
+    image = np.zeros((41, 41, 1), np.uint8)
+    image[19:22, 35:38] = 255
+    images = apply(partial(augment.affine, rotation=30), copies(image)).images[..., 0]
+    rows, columns = np.transpose([ndimage.center_of_mass(x) for x in images]) - 20
+    angles = np.rad2deg(np.arctan2(rows, columns))
+    assert (angles.min(), angles.max()) == pytest.approx((-30, 30), abs=1.5)

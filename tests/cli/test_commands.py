@@ -6,10 +6,11 @@ import re
 import warnings
 
 import pytest
-from helpers import python, tiny_experiment, write, write_photos
+from helpers import COLOURS, python, tiny_experiment, write, write_photos
 
 from imgcls_jax import augment, main, run
 from imgcls_jax.cli import imgcls
+from imgcls_jax.data.loading import load_dataset
 from imgcls_jax.reports import drawing
 from imgcls_jax.reports.tables import csv_line
 
@@ -118,3 +119,18 @@ def test_names_in_figures_stay_apart_and_readable():
     names = drawing.drawable([*long, "\U0010fffd", "short"], width=18)
     assert len(set(names)) == 4 and max(map(len, names)) <= 18
     assert names[2:] == ["class #2", "short"]
+
+
+def test_commands_that_are_run_inside_the_data_add_nothing_to_it(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(write_photos(tmp_path, each=2))
+    command("inspect", ".")
+    command("audit", ".")
+    assert list(tmp_path.glob("runs/*/*/*.png"))
+    dataset = load_dataset(".")
+    assert (len(dataset), dataset.class_names, dataset.problems) == (6, tuple(COLOURS), ())
+
+
+def test_in_a_notebook_main_ignores_the_kernels_flags(photos, monkeypatch, capsys, no_report):
+    monkeypatch.setattr("sys.argv", ["lib/ipykernel_launcher.py", "-f", "kernel.json"])
+    main(tiny_experiment(photos, epochs=1))
+    assert "Score" in capsys.readouterr().out

@@ -79,6 +79,9 @@ def server():
             self.send_header("Content-Length", str(len(content)))
             self.end_headers()
             self.wfile.write(content[: len(content) // 2] if served.cuts_off else content)
+            if served.cuts_off == "and stalls":
+                self.wfile.flush()
+                self.rfile.read(1)  # until the client gives up
 
         def log_message(self, *_):
             pass
@@ -104,9 +107,11 @@ def test_download_prepare_and_read(name, first, server, monkeypatch, capsys):
     assert "tensorflow" not in sys.modules
 
 
-def test_a_cut_off_download_leaves_nothing_and_can_be_tried_again(server, monkeypatch):
+@pytest.mark.parametrize("how", ["and closes", "and stalls"])
+def test_a_cut_off_download_leaves_nothing_and_can_be_tried_again(server, monkeypatch, how):
+    monkeypatch.setattr(preparing, "SECONDS_OF_SILENCE", 1)
     images, server.files = pretend("cifar10", monkeypatch, server.url)
-    server.cuts_off = True
+    server.cuts_off = how
     with pytest.raises(UserError, match="cut off"):
         load_dataset("cifar10")
     assert {x.name for x in files.data_folder().rglob("*") if x.is_file()} == {files.LOCK}
@@ -144,13 +149,25 @@ def test_originals_are_judged_by_content(monkeypatch):
     np.testing.assert_array_equal(load_dataset("mnist").images(), images)
 
 
-def prepare_as_user(folder):
+def test_a_damaged_prepared_set_is_named(server, monkeypatch):
+    _, server.files = pretend("mnist", monkeypatch, server.url)
+    load_dataset("mnist")
+    path = next(files.data_folder().rglob("*train.array_record*"))
+    path.write_bytes(path.read_bytes()[:200])
+    with pytest.raises(UserError, match="published/mnist is damaged"):
+        load_dataset("mnist")
+
+
+def prepare_as_user(folder, dtype=np.uint8, held_out="test"):
     """What tfds leaves after preparing a set as TFRecord, with TensorFlow."""
     images = noise(3, 4, 4, 3)
-    features = tfds.features.FeaturesDict(
-        {"photo": tfds.features.Image(), "kind": tfds.features.ClassLabel(names=["ant", "bee"])}
+    image_feature = tfds.features.Image(
+        shape=(None, None, 1 if dtype == np.float32 else 3), dtype=dtype
     )
-    for split, labels in (("train", [1, 0, 1]), ("test", [-1])):
+    features = tfds.features.FeaturesDict(
+        {"photo": image_feature, "kind": tfds.features.ClassLabel(names=["ant", "bee"])}
+    )
+    for split, labels in (("train", [1, 0, 1]), (held_out, [-1])):
         messages = [records.example_class()() for _ in labels]
         for message, image, label in zip(messages, images, labels, strict=False):
             message.features.feature["photo"].bytes_list.value.append(encode(image))
@@ -163,7 +180,7 @@ def prepare_as_user(folder):
         "version": "1.0.0",
         "fileFormat": "tfrecord",
         "supervisedKeys": {"input": "photo", "output": "kind"},
-        "splits": [{"name": "train", "shardLengths": [3]}, {"name": "test", "shardLengths": [1]}],
+        "splits": [{"name": "train", "shardLengths": [3]}, {"name": held_out, "shardLengths": [1]}],
     }
     (folder / "dataset_info.json").write_text(json.dumps(info))
     return images
@@ -180,6 +197,18 @@ def test_a_set_that_the_user_has_prepared_opens_and_is_left_alone(tmp_path):
     assert before == {path: path.stat().st_mtime_ns for path in (tmp_path / "users").rglob("*")}
     next(folder.glob("*-test.*")).unlink()
     assert [problem.reason for problem in load_dataset("insects").problems] == ["no such file"]
+
+
+def test_less_usual_prepared_sets(tmp_path):
+    prepare_as_user(tmp_path / "val", held_out="val")
+    assert load_dataset(tmp_path / "val").splits[-1] == "validation"
+    prepare_as_user(tmp_path / "depth", dtype=np.float32)
+    with pytest.raises(UserError, match="Image of integers"):
+        load_dataset(tmp_path / "depth")
+    write(tmp_path / "users/insects/1.0.0/features.json", b"{")
+    write(tmp_path / "users/insects/1.0.0/dataset_info.json", b"{")
+    with pytest.raises(UserError, match="tfds cannot open insects"):
+        load_dataset("insects")
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,19 @@
 """Images as people have them give the pixels of a clean file."""
 
+import errno
 import struct
 import zlib
+from pathlib import Path
 
 import numpy as np
+import pillow_heif
 import pytest
-from helpers import encode, noise
+from helpers import encode, noise, write
 from PIL import Image
 
+from imgcls_jax import UserError
 from imgcls_jax.data import decode
+from imgcls_jax.data.loading import load_dataset
 from imgcls_jax.data.source import Example, Problem
 
 RGB = noise(6, 10, 3)
@@ -71,13 +76,44 @@ def test_exif_rotation(format, orientation, stored):
     np.testing.assert_array_equal(decoded(content), RGB)
 
 
-@pytest.mark.parametrize("mode", ["RGB", "CMYK"])
-def test_a_large_sideways_jpeg_shrinks_to_the_same_picture(mode):
+@pytest.mark.parametrize(
+    ("format", "mode", "options"),
+    [
+        ("JPEG", "RGB", {}),
+        ("JPEG", "CMYK", {}),
+        ("MPO", "RGB", {"save_all": True, "append_images": [Image.new("L", (8, 8))]}),
+        ("HEIF", "RGB", {"thumbnails": [120]}),
+    ],
+)
+def test_a_large_sideways_photograph_is_the_same_picture_at_any_size(format, mode, options):
+    pillow_heif.register_heif_opener()  # to write one
     large = Image.fromarray(noise(2, 3, 3)).resize((600, 400), Image.Resampling.BILINEAR)
     stored = large.rotate(90, expand=True).convert(mode)
-    ours = decoded(encode(stored, "JPEG", quality=98, exif=oriented(6)), (32, 32, 3))
+    example = Example(
+        "x", encode(stored, format, quality=98, exif=oriented(6).tobytes(), **options)
+    )
+    (small,), (whole,) = (decode.decode_all([example], (x, x, 3)) for x in (32, 600))
     expected = np.asarray(large.resize((32, 32), Image.Resampling.BILINEAR))
-    assert np.abs(ours.astype(int) - expected).max() <= 6
+    assert np.abs(small.pixels.astype(int) - expected).max() <= 6
+    assert small.digest == whole.digest  # or the test split would depend on --image-size
+
+
+def test_malformed_exif_costs_no_image_and_no_rotation():
+    tags = struct.pack("<HHHI4sHHI4sI", 2, 274, 3, 1, b"\6", 282, 2, 3, b"72", 0)  # "72" is text
+    sideways = encode(np.rot90(RGB), exif=b"Exif\0\0II*\0\x08\0\0\0" + tags)
+    for content in (sideways, encode(RGB, exif=b"Exif\0\0garbage garbage")):
+        assert decode.choose_shape([Example("x", content)], None) == (6, 10, 3)
+        np.testing.assert_array_equal(decoded(content), RGB)
+
+
+@pytest.mark.parametrize(
+    ("bits", "black_is_0", "row"), [(12, 1, b"\xff\xf0\0"), (16, 0, b"\0\0\xff\xff")]
+)
+def test_a_scanners_tiff_of_a_white_and_a_black_pixel(bits, black_is_0, row):
+    tags = {256: 2, 257: 1, 258: bits, 259: 1, 262: black_is_0, 273: 8, 278: 1, 279: len(row)}
+    entries = b"".join(struct.pack("<HHII", tag, 3, 1, value) for tag, value in tags.items())
+    content = struct.pack("<4sI4sH", b"II*", 12, row, len(tags)) + entries + bytes(4)
+    assert decoded(content, (1, 2, 1)).ravel().tolist() == [255, 0]
 
 
 def png_that_claims(width, height):
@@ -100,6 +136,7 @@ def png_that_claims(width, height):
     ],
     ids=range(7),
 )
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_bad_images_are_named(content, reason):
     assert reason in decoded(content).reason
 
@@ -123,3 +160,19 @@ def test_a_huge_file_is_refused_unread(tmp_path):
 def test_the_shape_comes_from_the_images(shapes, size, expected):
     examples = [Example("x", encode(noise(*shape))) for shape in shapes]
     assert decode.choose_shape(examples, size) == expected
+
+
+def test_a_drive_that_fails_for_a_moment_costs_no_image(tmp_path, monkeypatch):
+    write(tmp_path / "a/1.png", encode(RGB))
+    write(tmp_path / "a/2.png", encode(RGB[::-1]))
+    read_bytes = Path.read_bytes
+
+    def failing(path):
+        if path.name == "2.png":
+            raise OSError(errno.EIO, "Input/output error")
+        return read_bytes(path)
+
+    with monkeypatch.context() as patch, pytest.raises(UserError, match=r"2\.png: Input/output"):
+        patch.setattr(Path, "read_bytes", failing)
+        load_dataset(tmp_path)
+    assert len(load_dataset(tmp_path)) == 2

@@ -21,12 +21,19 @@ def named_labels(dataset):
     }
 
 
-def test_odd_names_and_clutter(tmp_path):
+def test_odd_names_and_clutter(tmp_path, capsys):
     korean = unicodedata.normalize("NFD", "고양이 사진")
     for seed, name in enumerate([f"{korean}/a b.JPG", "10/png.jpg", "2/deep/er.PNG", "2/bare"]):
         write(tmp_path / name, encode(noise(4, 4, 3, seed=seed)))
     clutter = ".DS_Store 2/._er.PNG __MACOSX/2/x.png .ipynb_checkpoints/x.png 2/Thumbs.db 2/a.txt"
-    for name in [*clutter.split(), "LICENSE", "notes/README.md", "10/desktop.ini"]:
+    for name in [
+        *clutter.split(),
+        "LICENSE",
+        "notes/README.md",
+        "10/desktop.ini",
+        "2/x.AAE",
+        "2/x.MOV",
+    ]:
         write(tmp_path / name, b"not an image")
     (tmp_path / "2" / "loop").symlink_to(tmp_path)
     dataset = load_dataset(tmp_path)
@@ -38,6 +45,7 @@ def test_odd_names_and_clutter(tmp_path):
         "2/bare": "2",
     }
     assert not dataset.problems
+    assert "Not using the 1 video in" in capsys.readouterr().err
 
 
 def test_splits_are_matched_by_class_name(tmp_path):
@@ -71,7 +79,7 @@ def test_classes_are_told_from_splits(tmp_path, folders, classes, splits):
 def test_copies_across_the_users_own_splits_are_counted(tmp_path):
     write_photos(tmp_path / "train", each=5)
     write(tmp_path / "test/red/copy.png", (tmp_path / "train/red/0_0.png").read_bytes())
-    assert split(load_dataset(tmp_path)).overlap() == 1
+    assert split(load_dataset(tmp_path)).overlap() == {"test": 1, "validation": 0}
 
 
 def test_an_unlabelled_test_folder_is_set_aside_aloud(tmp_path, capsys):

@@ -78,3 +78,9 @@ def test_bad_rows_are_all_named(load):
         ("labels.csv line 6", "has no path"),
         ("labels.csv line 7", "has more cel"),
     ]
+
+
+def test_an_edited_image_is_decoded_again_though_the_list_is_the_same(load, tmp_path):
+    load(CLEAN)
+    write(tmp_path / "img/a.png", encode(noise(4, 4, seed=9)))
+    assert (load_dataset(tmp_path / "labels.csv").images()[0] == noise(4, 4, 1, seed=9)).all()

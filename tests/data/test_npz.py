@@ -86,3 +86,9 @@ def test_the_shipped_sample():
     assert sample.class_names[::9] == ("T-shirt/top", "Ankle boot")
     assert np.bincount(sample.labels[sample.splits == "test"]).tolist() == [100] * 10
     assert Path(npz.__file__).with_name("fashion_mnist_sample.npz").stat().st_size < 3_000_000
+
+
+def test_other_keys_do_not_get_the_decoded_copy_of_the_usual_ones(load, tmp_path):
+    assert load(x=X, y=Y, coarse=Y // 2).labels.tolist() == [1, 0, 2, 1]
+    coarse = load_dataset(tmp_path / "data.npz", ReadOptions(label_key="coarse"))
+    assert coarse.labels.tolist() == [0, 0, 1, 0]

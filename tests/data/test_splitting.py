@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from helpers import write, write_photos
+from helpers import tiny_experiment, write, write_photos
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -48,5 +48,22 @@ def test_train_size_and_no_validation(photos):
 def test_copies_of_an_image_are_never_on_both_sides(tmp_path):
     for path in list(write_photos(tmp_path, each=10).rglob("*.png")):
         write(path.with_stem(f"{path.stem} copy"), path.read_bytes())
-    parts = [set(part.digests) for part in vars(split(load_dataset(tmp_path))).values()]
+    parts = [set(part.digests) for part in split(load_dataset(tmp_path)).parts.values()]
     assert sum(map(len, parts)) == len(set.union(*parts)) == 30
+
+
+def test_no_validation_also_trains_on_the_datas_own_validation_images(tmp_path):
+    for seed, name in enumerate(("train", "val", "test")):
+        write_photos(tmp_path / name, each=2, seed=seed)
+    splits = split(load_dataset(tmp_path), validation=0)
+    assert [len(part) for part in splits.parts.values()] == [12, 0, 6]
+
+
+def test_an_experiment_splits_by_its_own_seed_and_skips_nothing_unasked(tmp_path):
+    write_photos(tmp_path)
+    splits = tiny_experiment(tmp_path, seed=7).load_splits()
+    assert splits.record() == split(load_dataset(tmp_path), seed=7).record()
+    assert splits.origin == split(load_dataset(tmp_path), seed=8).origin
+    write(tmp_path / "red/bad.png", b"")
+    with pytest.raises(UserError, match="--skip-bad"):
+        tiny_experiment(tmp_path).load_splits()

@@ -8,6 +8,7 @@ import pytest
 from helpers import encode, noise, write, write_photos
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from imgcls_jax import ReadOptions, UserError
 from imgcls_jax.data import decode, records, tfrecord
@@ -196,3 +197,9 @@ def test_packing_writes_all_or_nothing_and_never_overwrites(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["in"]
     with pytest.raises(UserError, match="already exists"):
         pack(tmp_path / "in", tmp_path / "in")
+
+
+def test_a_phones_jpeg_with_a_second_picture_is_packed_as_it_is(tmp_path):
+    content = encode(IMAGE, "MPO", save_all=True, append_images=[Image.new("L", (2, 2))])
+    pack(write(tmp_path / "in/a/1.jpg", content).parents[1], tmp_path / "out")
+    assert content in (tmp_path / "out/train-00000.tfrecord").read_bytes()

@@ -1,15 +1,18 @@
+import json
 import shutil
 
 import numpy as np
 import pytest
-from helpers import encode, noise, write, write_photos
+from helpers import encode, noise, tiny_experiment, write, write_photos
 from scipy import special
 
-from imgcls_jax import ReadOptions, UserError, evaluate, predict
+from imgcls_jax import ReadOptions, UserError, evaluate, predict, run
+from imgcls_jax.cli import imgcls
 from imgcls_jax.data.loading import load_dataset
 from imgcls_jax.data.pack import pack
-from imgcls_jax.evaluation.metrics import Outcome, compute_logits
+from imgcls_jax.evaluation.metrics import Outcome
 from imgcls_jax.evaluation.score import score, size_mibit
+from imgcls_jax.inference import compute_logits
 
 
 def test_the_score():
@@ -95,3 +98,23 @@ def test_prediction_streams_any_size_and_reports_bad_files_last(finished, tmp_pa
         found.extend(predict(finished, tmp_path))
     assert len(found) == 300
     assert list(predict(finished, tmp_path, reading=ReadOptions(skip_bad=True))) == found
+
+
+def test_of_other_data_with_a_test_split_only_that_is_scored(finished, tmp_path, capsys):
+    write_photos(tmp_path / "train", each=3, seed=1)
+    write_photos(tmp_path / "test", each=1, seed=2)
+    imgcls(["evaluate", str(finished.folder), "--data", str(tmp_path), "--json"])
+    assert json.loads(capsys.readouterr().out)["test_images"] == 3
+
+
+def test_images_that_a_run_left_out_never_pass_for_its_test_images(photos, tmp_path, no_report):
+    partial_run = run(tiny_experiment(photos, train_size=32, epochs=1), tmp_path / "run")
+    moved = shutil.copytree(photos, tmp_path / "moved")
+    assert evaluate(partial_run, moved).summary() == evaluate(partial_run).summary()
+
+
+def test_a_note_among_the_paths_holds_up_no_image(finished, photos, tmp_path):
+    paths, found = [write(tmp_path / "notes.txt", b"from the garden"), photos / "red/0_0.png"], []
+    with pytest.raises(UserError, match=r"notes\.txt: is no image"):
+        found.extend(predict(finished, *paths))
+    assert [prediction.labels for prediction in found] == [("red",)]

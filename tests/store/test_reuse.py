@@ -35,6 +35,7 @@ print(json.dumps([model.call(weights, x).tolist() for x in np.load("images.npz")
     np.testing.assert_allclose(one, five[:1], atol=1e-4)
     by_pillow = [Image.fromarray(x).resize((8, 8), Image.Resampling.BILINEAR) for x in large]
     np.testing.assert_allclose(resized, finished.logits(np.array(by_pillow)), atol=0.15)
+    assert "cuda" in json.loads((tmp_path / "exported/model.json").read_text())["platforms"]
     with pytest.raises(UserError, match="already exists"):
         export(finished, tmp_path / "exported")
 

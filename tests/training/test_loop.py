@@ -11,9 +11,9 @@ import pytest
 from helpers import noise, tiny_experiment
 
 from imgcls_jax import UserError, models
-from imgcls_jax.layers import device
+from imgcls_jax.layers import device, mode
+from imgcls_jax.running.calibration import make_calibration
 from imgcls_jax.training import create_state, loop, make_batch, make_train_step
-from imgcls_jax.training.calibration import make_calibration
 from imgcls_jax.training.loop import Loop
 from imgcls_jax.training.trainer import make_trainer
 
@@ -160,3 +160,40 @@ def test_an_unused_gpu_is_pointed_out(monkeypatch):
     assert device.unused_gpu_advice() is None
     monkeypatch.setattr(device.shutil, "which", lambda name: f"/usr/bin/{name}")
     assert ".[cuda13]" in device.unused_gpu_advice()
+
+
+def test_the_seed_decides_the_weights_and_the_order():
+    (one, first), (other, second) = (start(model=LINEAR, seed=seed) for seed in (0, 1))
+    assert not np.array_equal(one.trainer.order(0), other.trainer.order(0))
+    assert not np.array_equal(*(x.params["Dense_0"]["kernel"] for x in (first, second)))
+
+
+def test_dropout_draws_another_mask_at_each_step():
+    model, optimizer = PlainLinen(3), optax.sgd(0)
+    state, step = create_state(model, optimizer, (4, 4, 1)), make_train_step(model, optimizer)
+    state, first = step(state, make_batch(IMAGES, LABELS, 3))
+    assert step(state, make_batch(IMAGES, LABELS, 3))[1]["loss"] != first["loss"]
+
+
+def test_the_model_is_traced_in_the_experiments_precision_and_slices():
+    seen = set()
+
+    class Spy(nn.Module):
+        num_classes: int
+
+        @nn.compact
+        def __call__(self, images, *, train):
+            seen.add((len(images), mode.product_dtype()))
+            return nn.Dense(self.num_classes)(images.mean((1, 2)))
+
+    start(model=Spy, precision="bfloat16", accumulate=2)
+    assert (4, jnp.bfloat16) in seen
+
+
+def test_an_optimizer_is_told_the_mean_loss_of_a_short_last_batch():
+    def update(gradients, state, params, *, value):
+        return jax.tree.map(jnp.zeros_like, gradients), value
+
+    remember = optax.GradientTransformationExtraArgs(lambda params: jnp.float32(0), update)
+    runner, state = start(model=LINEAR, optimizer=lambda _: remember, loss=lambda x, y: y.sum(1))
+    assert runner.run_epoch(state)[0].optimizer_state == 1

@@ -1,31 +1,33 @@
 """A whole run: data, training, checkpoints, score and report."""
 
-import inspect
+import sys
 import time
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from imgcls_jax import cluster, files, terminal
-from imgcls_jax.data.loading import canonical_name, load_splits
+from imgcls_jax import cluster, files
+from imgcls_jax.data.loading import canonical_name
 from imgcls_jax.data.splitting import Splits
-from imgcls_jax.epochs import train_and_save
-from imgcls_jax.errors import Interrupted, UserError
+from imgcls_jax.errors import UserError
 from imgcls_jax.evaluation.evaluate import evaluate_on
-from imgcls_jax.evaluation.metrics import compute_logits_together, log_softmax
+from imgcls_jax.evaluation.metrics import log_softmax
 from imgcls_jax.experiment import Experiment
+from imgcls_jax.inference import compute_logits_together
 from imgcls_jax.layers import device
+from imgcls_jax.layers.process import prepare_process
 from imgcls_jax.reports import tables
 from imgcls_jax.reports.model_summary import model_summary
-from imgcls_jax.resuming import restore
+from imgcls_jax.running.epochs import train_and_save
+from imgcls_jax.running.resuming import restore
+from imgcls_jax.running.validation import Validator
 from imgcls_jax.store import checkpoints, folder, held_out
 from imgcls_jax.store.checkpoints import Progress
 from imgcls_jax.store.config import check_processes_agree, make_config
-from imgcls_jax.store.run import CHECKPOINTS, CONFIG, RESULT, Run, open_run
+from imgcls_jax.store.run import CHECKPOINTS, RESULT, Run, open_run
 from imgcls_jax.training.loop import Loop
 from imgcls_jax.training.trainer import make_trainer
-from imgcls_jax.validation import Validator
 
 
 def run(
@@ -42,21 +44,19 @@ def run(
     started = time.perf_counter()
     script = script or calling_script()
     experiment.check()
-    device.prepare_process()
+    prepare_process()
     with folder.claim(out, run_name(script), resume) as out:
-        splits = load_splits(experiment)
+        splits = experiment.load_splits()
         try:
             _train(experiment, splits, out, script)
-            return _score(experiment, splits, out, started)
-        except KeyboardInterrupt as stop:
-            if not (out / CONFIG).exists():  # there is nothing to resume
-                raise
+        except KeyboardInterrupt:
             _draw_curves_so_far(out)
-            raise stop if isinstance(stop, Interrupted) else Interrupted(out) from None
+            raise
+        return _score(experiment, splits, out, started)
 
 
 def _train(experiment: Experiment, splits: Splits, out: Path, script: Path | None) -> None:
-    train, say = splits.train, partial(_say, out)
+    train = splits.train
     if experiment.patience and not len(splits.validation):
         raise UserError("--patience needs validation images. Add --validation 0.1.")
     config = make_config(experiment, run_name(script), canonical_name(experiment.data), splits)
@@ -69,13 +69,14 @@ def _train(experiment: Experiment, splits: Splits, out: Path, script: Path | Non
     state = trainer.initial_state(only_shapes_matter=progress.step > 0)
     loop, validator = Loop(trainer, state), Validator(trainer, state, splits)
 
-    cluster.by_leader(lambda: folder.record(out, config, splits, script))
+    cluster.by_leader(lambda: folder.record(out, config, splits))
     if progress.step:
-        state, progress = restore(out / CHECKPOINTS, progress, trainer, state, validator, say)
-    cluster.by_leader(lambda: folder.go_on(out, config, validator.graph))
+        state, progress = restore(out, progress, trainer, state, validator)
+        script = None  # the run keeps the one that took its first step
+    cluster.by_leader(lambda: folder.go_on(out, config, validator.graph, script))
     for text in filter(None, (tables.run_header(out, config), device.unused_gpu_advice(), summary)):
-        say(text)
-    train_and_save(loop, state, progress, validator, out, say)
+        folder.say(out, text)
+    train_and_save(loop, state, progress, validator, out)
 
 
 def _score(experiment: Experiment, splits: Splits, out: Path, started: float) -> Run:
@@ -101,7 +102,7 @@ def _score(experiment: Experiment, splits: Splits, out: Path, started: float) ->
         folder.log(out, tables.result_text(result))
 
     cluster.by_leader(write)
-    _say(out, f"Report: {out / 'report.html'}")
+    folder.say(out, f"Report: {out / 'report.html'}")
     return finished
 
 
@@ -113,17 +114,11 @@ def _draw_curves_so_far(out: Path) -> None:
         curves(out / "figures" / "curves.png", progress.history, int(progress.best["epoch"]))
 
 
-def _say(out: Path, text: str) -> None:
-    if cluster.is_leader():
-        terminal.say(text)
-        folder.log(out, text)
-
-
 def run_name(script: Path | None) -> str:
     return script.stem if script else "experiment"
 
 
 def calling_script() -> Path | None:
     """The file of whoever called our caller. A notebook cell has none."""
-    path = Path(inspect.stack(context=0)[2].frame.f_globals.get("__file__", ""))
+    path = Path(sys._getframe(2).f_globals.get("__file__", ""))
     return path if path.is_file() else None

@@ -7,6 +7,7 @@ import shutil
 import signal
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 
 import flax.linen as nn
 import jax
@@ -17,9 +18,11 @@ from helpers import python, start_python, tiny_experiment, wait_for, without_tim
 
 from imgcls_jax import UserError, augment, evaluate, files, models, open_run, run
 from imgcls_jax.errors import Interrupted
+from imgcls_jax.running import epochs
+from imgcls_jax.running.fingerprint import fingerprint
+from imgcls_jax.running.validation import Validator
 from imgcls_jax.store import checkpoints
 from imgcls_jax.training import loop
-from imgcls_jax.training.fingerprint import fingerprint
 from imgcls_jax.training.trainer import make_trainer
 
 pytestmark = [
@@ -112,8 +115,39 @@ def test_ctrl_c_saves_within_an_epoch_and_only_the_same_run_goes_on(
             run(replace(experiment, **changes), out, resume=True)
     with files.alone_in(out), pytest.raises(UserError, match="Another process"):
         run(experiment, out, resume=True)
-    run(replace(experiment, comment="again", checkpoint_minutes=1), out, resume=True)
+    moved = str(shutil.copytree(photos, tmp_path / "moved"))
+    again = replace(experiment, comment="again", checkpoint_minutes=1, data=moved)
+    assert run(again, out, resume=True).config["source"] == moved
     assert_same_run(out, finished)
+
+
+def test_a_long_epoch_is_saved_as_often_as_asked(photos, tmp_path, monkeypatch):
+    saved, now, probe = [], [0], Validator.probe
+
+    def a_step_a_minute(*_):
+        return lambda step: now.append(now[-1] + 60)
+
+    def noting(self, weights, step):
+        saved.append(step)
+        return probe(self, weights, step)
+
+    monkeypatch.setattr(loop, "SECONDS_A_CALL", 0)
+    monkeypatch.setattr(epochs, "time", SimpleNamespace(perf_counter=lambda: now[-1]))
+    monkeypatch.setattr(epochs, "_progress_reporter", a_step_a_minute)
+    monkeypatch.setattr(Validator, "probe", noting)
+    run(tiny_experiment(photos, batch_size=4, epochs=1, checkpoint_minutes=4), tmp_path)
+    assert saved == [4, 8, 11]
+
+
+def test_the_script_that_is_kept_is_the_one_that_took_the_first_step(photos, tmp_path):
+    experiment, out, script = tiny_experiment(photos, epochs=1), tmp_path / "run", tmp_path / "a.py"
+    script.write_text("killed before a checkpoint")
+    run(experiment, out, script=script)
+    shutil.rmtree(out / "checkpoints")
+    for text in ("trained", "resumed"):
+        script.write_text(text)
+        run(experiment, out, script=script, resume=True)
+    assert (out / "script.py").read_text() == "trained"
 
 
 class Edited(nn.Module):

@@ -28,7 +28,7 @@ def test_a_run_learns_and_fills_its_folder(finished):
     assert {path.name for path in finished.folder.iterdir()} == {
         *("config.json", "split.json", "script.py", "log.txt", "metrics.csv", "result.json"),
         *("graph.jaxexport", "checkpoints", "figures", "report.html", ".imgcls-lock"),
-        "held_out.npz",
+        *("held_out.npz", ".imgcls-output"),
     }
     rows = list(csv.DictReader((finished.folder / "metrics.csv").read_text().splitlines()))
     assert [row["epoch"] for row in rows] == list("12345")
@@ -159,8 +159,9 @@ def test_a_run_evaluates_the_same_after_its_script_is_edited_and_its_folder_move
         copy.write_text("raise SystemExit('a run must not execute this')")
     write_photos(tmp_path / "photos", seed=1)  # and the data has grown
     for command in (("imgcls_jax", "evaluate"), ("experiments.evaluate",)):
-        scored = python("-m", *command, moved, "--json")
-        assert json.loads(scored.stdout).items() <= json.loads(trained.stdout).items()
+        scored = json.loads(python("-m", *command, moved, "--json", "--tta", "flip").stdout)
+        assert scored.pop("test_accuracy_tta") > 0.9
+        assert scored.items() <= json.loads(trained.stdout).items()
 
 
 class Doubled(nn.Module):
@@ -175,7 +176,7 @@ class Doubled(nn.Module):
 def test_a_users_own_parts(photos, tmp_path):
     def merge(model, variables):
         merged = jax.tree.map(jnp.add, *variables["params"].values())
-        return LINEAR(model.num_classes), {"params": {"Dense_0": merged}}
+        return LINEAR(model.num_classes, activation=lambda x: x), {"params": {"Dense_0": merged}}
 
     experiment = tiny_experiment(
         photos,
@@ -191,6 +192,24 @@ def test_a_users_own_parts(photos, tmp_path):
     assert result.result["best_epoch"] == 5
     assert result.history[-1]["train_red"] == pytest.approx(1 / 3)
     assert result.history[-1]["learning_rate"] == pytest.approx(0.02 / 15, rel=1e-4)
+
+
+def test_validation_uses_the_experiments_loss_and_a_schedule_gets_an_array(photos, tmp_path):
+    changes = {
+        "loss": lambda logits, labels: 7 + 0 * logits.sum(1),
+        "schedule": lambda peak, steps: lambda step: peak * step.astype(jnp.float32),
+    }
+    (row,) = run(tiny_experiment(photos, model=LINEAR, epochs=1, **changes), tmp_path).history
+    assert (row["validation_loss"], row["learning_rate"]) == pytest.approx((7, 0.04))
+
+
+def test_finalize_may_not_hide_what_was_learned_in_the_model(photos, tmp_path):
+    def scaled(model, variables):
+        scale = float(variables["params"]["Dense_0"]["kernel"].max())
+        return model.clone(activation=lambda x: scale * x), variables
+
+    with pytest.raises(UserError, match="finalize gave another model"):
+        run(tiny_experiment(photos, model=models.MLP, finalize=scaled), tmp_path)
 
 
 def test_without_jit_a_step_sees_real_values(photos, tmp_path):
@@ -219,6 +238,8 @@ def test_without_jit_a_step_sees_real_values(photos, tmp_path):
         ({"model": lambda num_classes: nn.Dense(num_classes)}, r"\(images, \*, train\)"),
         ({"model": partial(Talkative, always_drops=True)}, "deterministic=not train"),
         ({"schedule": optax.cosine_decay_schedule(0.1, 9)}, "without calling it"),
+        ({"schedule": optax.cosine_onecycle_schedule}, r"takes \(transition_steps, peak_value"),
+        ({"schedule": partial(optax.linear_schedule, transition_steps=9)}, "end_value"),
         ({"loss": optax.softmax_cross_entropy_with_integer_labels}, "one-hot"),
         ({"model": models.LandmarkCNN}, "Raise --image-size"),
         ({"model": models.VGGLike, "image_size": 4}, "Raise --image-size"),

@@ -10,10 +10,9 @@ import optax
 
 from imgcls_jax import files
 from imgcls_jax.batch import make_batch
-from imgcls_jax.data.loading import load_splits
 from imgcls_jax.errors import UserError
 from imgcls_jax.experiment import Experiment
-from imgcls_jax.layers import device
+from imgcls_jax.layers.process import prepare_process
 from imgcls_jax.reports.model_summary import model_summary
 from imgcls_jax.training.trainer import make_trainer
 
@@ -26,14 +25,14 @@ DIVERGED = 2  # times the first loss
 def range_test(experiment: Experiment, out: Path) -> dict[str, Any]:
     """Write range_test.png and .json in `out`. It sees only training images."""
     experiment.check()
-    device.prepare_process()
+    prepare_process()
     rising = optax.exponential_decay(LOWEST, STEPS - 1, HIGHEST / LOWEST)
-    train = load_splits(experiment).train
+    train = experiment.load_splits().train
     experiment = replace(experiment, schedule=lambda peak_rate, total_steps: rising)
     trainer = make_trainer(experiment, train, train.labels, len(train.class_names))
     model_summary(trainer.model, train.image_shape, trainer.num_classes)  # names what does not fit
     state, step, losses = trainer.initial_state(), trainer.make_step(), []
-    epochs = range(-(-STEPS // trainer.steps_per_epoch))
+    epochs = range(math.ceil(STEPS / trainer.steps_per_epoch))
     for indices in np.concatenate([trainer.order(epoch) for epoch in epochs])[:STEPS]:
         batch = make_batch(train.images(indices), train.labels[indices], trainer.num_classes)
         state, sums = step(state, batch)
@@ -54,7 +53,7 @@ def range_test(experiment: Experiment, out: Path) -> dict[str, Any]:
         "rates": rates.tolist(),
         "losses": losses,
     }
-    from imgcls_jax.reports.run_figures import rate_range
+    from imgcls_jax.reports.series_figures import rate_range
 
     rate_range(out / "range_test.png", result, smooth)
     files.write_json(out / "range_test.json", result)

@@ -4,15 +4,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
-from signal import SIGINT
 from typing import Any
 
 from imgcls_jax import cluster, files, terminal
-from imgcls_jax.errors import Interrupted, UserError
+from imgcls_jax.errors import UserError
 from imgcls_jax.experiment import Experiment
-from imgcls_jax.runner import run, run_name
+from imgcls_jax.running.runner import run, run_name
 from imgcls_jax.store import folder
-from imgcls_jax.store.run import CONFIG
+from imgcls_jax.store.run import CONFIG, runs_inside
 
 Variants = Mapping[str, Mapping[str, Any]]  # a name, and the settings that it changes
 Runs = Mapping[str, Experiment]
@@ -27,7 +26,7 @@ def plan(experiment: Experiment, variants: Variants, seeds: int, folds: int | No
     runs = {}
     all_seeds = range(experiment.seed, experiment.seed + seeds)
     for seed, fold, name in product(all_seeds, range(folds or 1), variants or [""]):
-        parts = [name, f"seed{seed}", f"fold{fold}" if folds else ""]
+        parts = [name.replace("/", "-"), f"seed{seed}", f"fold{fold}" if folds else ""]
         changes = {
             "seed": seed,
             "fold": (fold, folds) if folds else experiment.fold,
@@ -52,12 +51,7 @@ def run_series(
     with folder.claim(out, run_name(script), resume) as out:
         begun = cluster.by_leader(lambda: [name for name in runs if any((out / name).glob("*"))])
         for name, experiment in runs.items():
-            try:
-                run(experiment, out / name, resume=name in begun, script=script)
-            except KeyboardInterrupt as stop:
-                if not any(out.glob(f"*/{CONFIG}")):  # there is nothing to resume
-                    raise
-                raise Interrupted(out, getattr(stop, "signal", SIGINT)) from None
+            run(experiment, out / name, resume=name in begun, script=script)
         from imgcls_jax.comparison import compare  # scipy and matplotlib would delay the first step
 
         result = cluster.by_leader(lambda: compare(*(out / name for name in runs), out=out))
@@ -68,7 +62,7 @@ def run_series(
 def _check_resumable(runs: Runs, out: Path) -> None:
     if (out / CONFIG).exists():
         raise UserError(f"{out} is a single run. Resume it without --seeds or --folds.")
-    begun = sorted(config.parent.name for config in out.glob(f"*/{CONFIG}"))
+    begun = [run.name for run in runs_inside(out)]
     if strays := [name for name in begun if name not in runs]:
         raise UserError(
             f"Cannot resume: {out} has {strays[0]}, which these --seed, --seeds and --folds do not "

@@ -1,4 +1,4 @@
-"""What happens around the steps: validation, checkpoints, stopping, and telling the user."""
+"""What happens between the steps: validation, checkpoints and stopping."""
 
 import time
 from collections.abc import Callable
@@ -6,29 +6,26 @@ from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
+import jax.numpy as jnp
 import numpy as np
 
-from imgcls_jax import cluster, files, signals, terminal
+from imgcls_jax import cluster, files, terminal
 from imgcls_jax.errors import Interrupted
 from imgcls_jax.experiment import Experiment
 from imgcls_jax.reports import tables
-from imgcls_jax.store import checkpoints
+from imgcls_jax.running import signals
+from imgcls_jax.running.fingerprint import fingerprint
+from imgcls_jax.running.validation import Validator
+from imgcls_jax.store import checkpoints, folder
 from imgcls_jax.store.checkpoints import Progress, Row
-from imgcls_jax.store.run import CHECKPOINTS
-from imgcls_jax.training.fingerprint import fingerprint
-from imgcls_jax.training.loop import Loop, Sums
+from imgcls_jax.store.run import CHECKPOINTS, METRICS
+from imgcls_jax.training.loop import Loop
 from imgcls_jax.training.state import TrainState
 from imgcls_jax.training.trainer import Trainer
-from imgcls_jax.validation import Validator
 
 
 def train_and_save(
-    loop: Loop,
-    state: TrainState,
-    progress: Progress,
-    validator: Validator,
-    out: Path,
-    say: Callable[[str], None],
+    loop: Loop, state: TrainState, progress: Progress, validator: Validator, out: Path
 ) -> None:
     """Train from `state`, which has got as far as `progress`, to the last epoch."""
     trainer, experiment = loop.trainer, loop.trainer.experiment
@@ -45,9 +42,11 @@ def train_and_save(
             return is_due or bool(signal_received())
 
         _write_metrics(out, progress.history)  # a kill may have left them out of step
-        while not _is_over(experiment, progress, say):
+        # Each turn trains to the end of an epoch, or to a pause within one, and then saves.
+        while not _is_over(experiment, progress, out):
             started = time.perf_counter()
             state, sums = loop.run_epoch(state, progress.sums, should_pause)
+
             step = int(state.step)
             ends_epoch = step % trainer.steps_per_epoch == 0
             weights = validator.weights(state, calibrated=ends_epoch)
@@ -61,40 +60,37 @@ def train_and_save(
                 code=progress.code or fingerprint(trainer, state),
             )
             if ends_epoch:
-                row = _epoch_row(loop, progress, sums, measured)
+                row = _epoch_row(trainer, progress, loop.means(sums), measured)
                 progress = _with_epoch(progress, row, experiment.keep_best)
+
             save(weights, state, progress, wait=bool(experiment.on_epoch))  # which may open the run
             if ends_epoch:
-                _write_metrics(out, progress.history)
-                if experiment.on_epoch and cluster.is_leader():
-                    experiment.on_epoch(out, dict(row))
-                say(tables.epoch_line(row, experiment.epochs, is_best=progress.best is row))
+                _announce_epoch(experiment, progress, out)
             if cluster.gather(signal_received()).any():
                 break
     if signal := int(cluster.gather(signal_received()).max()):  # also one during the last save
         raise Interrupted(out, signal)
 
 
-def _is_over(experiment: Experiment, progress: Progress, say: Callable[[str], None]) -> bool:
+def _is_over(experiment: Experiment, progress: Progress, out: Path) -> bool:
     done, best = len(progress.history), progress.best
     if done >= experiment.epochs:
         return True
     if best and experiment.patience and done - best["epoch"] >= experiment.patience:
-        say(f"Stopping early: nothing has beaten epoch {best['epoch']}.")
+        folder.say(out, f"Stopping early: nothing has beaten epoch {best['epoch']}.")
         return True
     return False
 
 
-def _epoch_row(loop: Loop, progress: Progress, sums: Sums, validation: Row) -> Row:
-    trainer, means = loop.trainer, loop.means(sums)
+def _epoch_row(trainer: Trainer, progress: Progress, train: Row, validation: Row) -> Row:
     names = ("loss", "accuracy", *trainer.experiment.metrics)
     return {
         "epoch": len(progress.history) + 1,
         "step": progress.step,
-        **{f"train_{name}": means[name] for name in names},
+        **{f"train_{name}": train[name] for name in names},
         **{f"validation_{name}": validation[name] for name in names if validation},
-        "learning_rate": float(np.asarray(trainer.schedule(progress.step - 1))),
-        "gradient_norm": means["gradient_norm"],
+        "learning_rate": float(np.asarray(trainer.schedule(jnp.int32(progress.step - 1)))),
+        "gradient_norm": train["gradient_norm"],
         "seconds": progress.seconds,
     }
 
@@ -108,11 +104,17 @@ def _with_epoch(progress: Progress, row: Row, criterion: str) -> Progress:
     return replace(progress, history=[*progress.history, row], best=best, sums=None, seconds=0)
 
 
+def _announce_epoch(experiment: Experiment, progress: Progress, out: Path) -> None:
+    row = progress.history[-1]
+    _write_metrics(out, progress.history)
+    if experiment.on_epoch and cluster.is_leader():
+        experiment.on_epoch(out, dict(row))
+    folder.say(out, tables.epoch_line(row, experiment.epochs, is_best=progress.best is row))
+
+
 def _write_metrics(out: Path, history: list[Row]) -> None:
     if history:
-        cluster.by_leader(
-            lambda: files.write_text(out / "metrics.csv", tables.metrics_csv(history))
-        )
+        cluster.by_leader(lambda: files.write_text(out / METRICS, tables.metrics_csv(history)))
 
 
 def _progress_reporter(trainer: Trainer, bar: Callable[[int, str], None]) -> Callable[[int], None]:

@@ -5,7 +5,6 @@ It is taken from the lowered program, and so ignores comments, layout and the ki
 
 import hashlib
 from collections.abc import Callable
-from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -15,7 +14,6 @@ import optax
 from jaxtyping import Array
 
 from imgcls_jax import layers
-from imgcls_jax.batch import make_batch
 from imgcls_jax.store.graph import without_debugging
 from imgcls_jax.training.state import TrainState
 from imgcls_jax.training.trainer import Trainer
@@ -25,9 +23,7 @@ def fingerprint(trainer: Trainer, state: TrainState) -> dict[str, str]:
     """Digests by part. They can be compared only where "libraries" is the same."""
     experiment, key = trainer.experiment, jax.eval_shape(jax.random.key, 0)
     state = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), state)
-    images = jax.ShapeDtypeStruct((trainer.batch_size, *trainer.image_shape), np.uint8)
-    labels = np.zeros(trainer.batch_size, np.int32)
-    batch = jax.eval_shape(partial(make_batch, num_classes=trainer.num_classes), images, labels)
+    batch = trainer.abstract_batch()
 
     def model(state: TrainState, images: Array, key: Array) -> Any:
         def apply(params: Any) -> Any:

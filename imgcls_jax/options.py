@@ -1,10 +1,15 @@
-"""What a user can say about how data is read."""
+"""Choices that commands and experiments share. It imports no arrays, so that --help is instant."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from imgcls_jax.errors import UserError
 
 LARGEST_IMAGE_SIZE = 4096
+
+TTA = Literal["off", "flip", "flip_and_shift"]
+Precision = Literal["auto", "float32", "bfloat16"]
+Schema = Literal["standard", "landmark"]
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 Running averages describe weights of the past, and after a short run mostly their starting values.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -24,7 +25,7 @@ def make_calibration(trainer: Trainer) -> Callable[[dict[str, Any]], dict[str, A
     """`variables -> variables`, with statistics averaged over unaugmented training batches."""
     experiment = trainer.experiment
     size = trainer.batch_size // experiment.accumulate
-    batches = trainer.order(0).reshape(-1, size)[: -(-IMAGES // size)]
+    batches = trainer.order(0).reshape(-1, size)[: math.ceil(IMAGES / size)]
 
     def add(means: Any, variables: dict[str, Any], images: Array, number: int) -> Any:
         pixels = cluster.share_out(images[0, :size]) / 255

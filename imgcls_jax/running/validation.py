@@ -11,14 +11,10 @@ import numpy as np
 from imgcls_jax import cluster
 from imgcls_jax.data.splitting import Splits
 from imgcls_jax.errors import UserError
-from imgcls_jax.evaluation.metrics import (
-    Outcome,
-    compute_logits,
-    compute_logits_together,
-    inference_batch_size,
-)
+from imgcls_jax.evaluation.metrics import Outcome
+from imgcls_jax.inference import compute_logits, compute_logits_together, inference_batch_size
+from imgcls_jax.running.calibration import make_calibration
 from imgcls_jax.store.graph import export_graph, load_graph
-from imgcls_jax.training.calibration import make_calibration
 from imgcls_jax.training.state import TrainState
 from imgcls_jax.training.trainer import Trainer
 
@@ -29,15 +25,20 @@ class Validator:
     def __init__(self, trainer: Trainer, state: TrainState, splits: Splits) -> None:
         self._trainer, self._splits = trainer, splits
         self._calibrate = make_calibration(trainer)
-        self.graph = export_graph(
-            *self._finalize(state.variables), trainer.image_shape, trainer.experiment.pixel_range
-        )
+        self._model, weights = self._finalize(state.variables)
+        self.graph = self._export(self._model, weights)
         self._forward = load_graph(self.graph)
 
     def weights(self, state: TrainState, *, calibrated: bool) -> Weights:
         """The graph's arguments."""
         variables = state.variables_to_score
-        return self._finalize(self._calibrate(variables) if calibrated else variables)[1]
+        model, weights = self._finalize(self._calibrate(variables) if calibrated else variables)
+        if not _are_equal(model, self._model) and self._export(model, weights) != self.graph:
+            raise UserError(
+                "finalize gave another model than before training. Keep all that depends on the "
+                "weights in the variables that it returns."
+            )
+        return weights
 
     def measure(self, weights: Weights, step: int) -> dict[str, float]:
         """The loss, the accuracy and each metric, if there are validation images."""
@@ -62,12 +63,23 @@ class Validator:
         _check_finite(logits, step)
         return logits.tolist()
 
+    def _export(self, model: nn.Module, weights: Weights) -> bytes:
+        trainer = self._trainer
+        return export_graph(model, weights, trainer.image_shape, trainer.experiment.pixel_range)
+
     def _finalize(self, variables: Weights) -> tuple[nn.Module, Weights]:
         model, variables = self._trainer.model, cluster.local_copy(variables)
         if finalize := self._trainer.experiment.finalize:
             model, variables = finalize(model, variables)
         # Plain dicts of arrays, which is what comes back from a checkpoint.
         return model, flax.core.unfreeze(nn.meta.unbox(variables))
+
+
+def _are_equal(model: nn.Module, other: nn.Module) -> bool:
+    try:
+        return model == other
+    except ValueError:  # a field is an array
+        return False
 
 
 def _check_finite(outputs: Any, step: int) -> None:

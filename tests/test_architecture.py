@@ -1,0 +1,27 @@
+"""Imports point one way: down the table in docs/architecture.md."""
+
+import re
+from pathlib import Path
+
+from helpers import python
+
+ROOT = Path(__file__).parents[1]
+PACKAGE = ROOT / "imgcls_jax"
+
+
+def test_each_part_imports_only_those_below_it():
+    rows = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/architecture.md").read_text(), re.M)
+    order = [name for row in rows for name in re.findall(r"`(\w+)(?:/|\.py)`", row)]
+    assert sorted(order) == sorted(x.stem for x in PACKAGE.iterdir() if x.name[0] not in "_.")
+    for path in PACKAGE.rglob("*.py"):
+        part = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        if part in order:
+            lines = re.findall(r"from imgcls_jax(?:\.(\w+)| import (.*))", path.read_text())
+            imported = {name for line in lines for name in re.findall(r"\w+", " ".join(line))}
+            assert not imported & set(order[: order.index(part)]), path
+
+
+def test_every_public_name_can_be_imported_and_is_listed():
+    script = "import imgcls_jax as x; [getattr(x, name) for name in dir(x)]; print(*dir(x))"
+    done = python("-c", script)
+    assert {"Experiment", "run", "models"} <= set(done.stdout.split()), done.stderr
