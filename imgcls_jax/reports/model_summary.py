@@ -48,10 +48,10 @@ def model_summary(model: nn.Module, image_shape: tuple[int, ...], num_classes: i
     variables = lasting(variables)
     if getattr(logits, "shape", None) != (1, num_classes):
         raise UserError(f"The model must return logits of shape (images, {num_classes}).")
-    rows = [
-        (name, _by(shape), f"{count_numbers([kind.get(name) for kind in variables.values()]):,}")
-        for name, shape in shapes.items()
-    ]
+    # A bare parameter, or a layer that gives several arrays, has numbers but no one shape.
+    names = dict.fromkeys([*shapes, *(name for kind in variables.values() for name in kind)])
+    counts = {x: count_numbers([kind.get(x) for kind in variables.values()]) for x in names}
+    rows = [(name, _by(shapes.get(name, ())), f"{count:,}") for name, count in counts.items()]
     total = (type(model).__name__, "", f"{count_numbers(variables):,}")
     return table([("Layer", "Output", "Numbers"), *rows, total])
 

@@ -35,5 +35,5 @@ def restore(
         for part, digest in now.items():
             if then[part] != digest:
                 raise UserError(f"Cannot resume: the code of the {part} has changed. Put it back.")
-    say(out, f"Resuming after step {progress.step:,}, with {len(progress.history)} epochs done.")
+    say(out, f"Resuming after step {progress.step:,}. Epochs done: {len(progress.history)}.")
     return state, replace(progress, code=now)

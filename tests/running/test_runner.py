@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 from functools import partial
 from pathlib import Path
@@ -98,7 +99,7 @@ class Talkative(nn.Module):
         x = nn.Dropout(0.1, deterministic=not (train or self.always_drops))(x)
         self.sow("losses", "size", x.sum())
         jax.debug.print("{}", x.mean())
-        return nn.Dense(self.num_classes)(x)
+        return nn.Dense(self.num_classes)(x) * self.param("gain", nn.initializers.ones, ())
 
 
 def test_less_usual_models_and_optimizers(photos, tmp_path):
@@ -106,7 +107,8 @@ def test_less_usual_models_and_optimizers(photos, tmp_path):
         return optax.chain(optax.noisy_sgd(schedule, key=0), optax.contrib.reduce_on_plateau())
 
     experiment = tiny_experiment(photos, model=Talkative, optimizer=optimizer, epochs=1)
-    assert run(experiment, tmp_path).result["parameters"] == 27 + 12
+    assert run(experiment, tmp_path).result["parameters"] == 27 + 12 + 1
+    assert re.search(r"\ngain +1\nTalkative +40\n", (tmp_path / "log.txt").read_text())
     assert len(run(experiment, tmp_path, resume=True).history) == 1
 
 
