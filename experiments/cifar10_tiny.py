@@ -42,7 +42,7 @@ experiment = Experiment(
     schedule=partial(schedules.linear, warmup=0.03),
     learning_rate=0.03,
     batch_size=128,
-    epochs=45,
+    epochs=90,
 )
 
 if __name__ == "__main__":

@@ -18,21 +18,30 @@ def run_examples(page):
     return names
 
 
-def test_the_experiment_examples_run_in_order(no_report):
-    names = run_examples("experiments.md")
+def test_the_experiment_examples_run_in_order():
+    sums = run_examples("experiments.md")["sums"]
+    assert sums["loss"] / sums["images"] < 1.6  # chance is 2.3
+
+
+def test_the_notebook_examples_run_in_order(no_report):
+    names = run_examples("notebooks.md")
     assert names["evaluation"].accuracy > 0.6
-    assert names["activations"].shape == (4, 28, 28, 16)
-    assert names["sums"]["images"] == 4
+    assert names["activations"].shape == (4, 28, 28, 32)
+    assert names["finished"].result["test_accuracy"] == names["evaluation"].accuracy
 
 
 def test_the_recipe_example_runs(no_report):
     assert run_examples("recipes.md")["result"]["test_accuracy_tta"] > 0.6
 
 
-def test_links():
+def test_links_lead_to_a_page_and_a_heading():
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / (file or page.name)
+            assert target.exists(), f"{page.name} links to {file}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
+                assert anchor in [re.sub(r"[^\w -]", "", x).replace(" ", "-") for x in headings]
 
 
 def test_the_parts_that_the_architecture_page_adds_work(no_report, photos, tmp_path):
