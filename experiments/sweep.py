@@ -2,9 +2,10 @@
 
     python -m experiments.sweep
 
-To go on after a stop, name its folder with --out. `imgcls compare` on that prints the table again.
+To go on after a stop, add --out runs/sweep/TIME. `imgcls compare` on that prints the table again.
 """
 
+import sys
 from dataclasses import replace
 from datetime import datetime
 from itertools import product
@@ -22,7 +23,10 @@ def sweep(out: Path | None = None) -> None:
     out = out or Path("runs", "sweep", f"{datetime.now():%Y-%m-%d_%H-%M-%S}")
     for rate, seed in product(RATES, SEEDS):
         folder = out / f"rate{rate}_seed{seed}"
-        run(replace(experiment, learning_rate=rate, seed=seed), folder, resume=folder.exists())
+        try:
+            run(replace(experiment, learning_rate=rate, seed=seed), folder, resume=folder.exists())
+        except KeyboardInterrupt:
+            sys.exit(f"Stopped. To go on, add --out {out}")
     print(comparison_text(compare(out, out=out)))
 
 

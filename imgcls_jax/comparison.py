@@ -109,7 +109,7 @@ def _differing_traits(entries: list[Entry]) -> list[dict[str, Any]]:
     for key in set(keys):
         alike = [i for i, other in enumerate(keys) if other == key]
         for name, digests in _digests([entries[i] for i in alike]).items():
-            if all(digests) and len(set(digests)) > 1:
+            if len(set(digests) - {""}) > 1:
                 for i, digest in zip(alike, digests, strict=True):
                     traits[i][name] = digest[:6]
     names = dict.fromkeys(name for values in traits for name in values)

@@ -7,7 +7,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -94,7 +94,8 @@ def new_folder(out: Path | None, name: str) -> Iterator[Path]:
         yield folder
     finally:
         if any(folder.iterdir()):
-            (folder / OUTPUT).touch()
+            with suppress(OSError):  # a full disk has a better message on its way
+                (folder / OUTPUT).touch()
         elif not existed:
             folder.rmdir()
 

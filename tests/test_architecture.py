@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from helpers import python
+import imgcls_jax
 
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "imgcls_jax"
@@ -18,10 +18,10 @@ def test_each_part_imports_only_those_below_it():
         if part in order:
             lines = re.findall(r"from imgcls_jax(?:\.(\w+)| import (.*))", path.read_text())
             imported = {name for line in lines for name in re.findall(r"\w+", " ".join(line))}
+            imported |= {imgcls_jax._HOMES.get(name, "").partition(".")[0] for name in imported}
             assert not imported & set(order[: order.index(part)]), path
 
 
 def test_every_public_name_can_be_imported_and_is_listed():
-    script = "import imgcls_jax as x; [getattr(x, name) for name in dir(x)]; print(*dir(x))"
-    done = python("-c", script)
-    assert {"Experiment", "run", "models"} <= set(done.stdout.split()), done.stderr
+    assert {*imgcls_jax.__all__, "models"} <= set(dir(imgcls_jax))
+    assert all(getattr(imgcls_jax, name) for name in dir(imgcls_jax))

@@ -133,7 +133,7 @@ def test_the_verdict_follows_the_p_value(chance, verdict):
 
 
 def test_a_variants_name_is_one_folder():
-    assert list(plan(tiny_experiment(""), {"w/o flips": {}}, 1, None)) == ["w-o flips_seed0"]
+    assert list(plan(tiny_experiment(""), {"w/o flips": {}}, 1, None)) == ["w%2Fo flips_seed0"]
 
 
 def test_seeds_compile_the_step_once(photos, tmp_path, caplog, capsys):

@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import signal
 from functools import partial
 
 import flax.linen as nn
@@ -86,10 +87,17 @@ def test_throughput_times_both_contenders(photos, tmp_path):
 
 
 def test_the_sweep_goes_on_where_it_stopped(photos, tmp_path, monkeypatch, capsys, no_report):
-    monkeypatch.setattr(sweep, "experiment", tiny_experiment(photos, model=models.MLP, epochs=1))
-    monkeypatch.setattr(sweep, "SEEDS", [0])
-    for rates in ([1e-9], [1e-9, 0.01]):
-        monkeypatch.setattr(sweep, "RATES", rates)
+    presses = [signal.SIGINT]
+
+    def press_once(folder, row):
+        while presses:
+            signal.raise_signal(presses.pop())
+
+    experiment = tiny_experiment(photos, model=models.MLP, epochs=2, on_epoch=press_once)
+    for name, value in {"experiment": experiment, "RATES": [1e-9, 0.01], "SEEDS": [0]}.items():
+        monkeypatch.setattr(sweep, name, value)
+    with pytest.raises(SystemExit, match=f"--out {tmp_path}$"):
         sweep.sweep(tmp_path)
+    sweep.sweep(tmp_path)
     printed = capsys.readouterr()
-    assert printed.err.count("epoch 1/1") == 2 and "#1: learning_rate=0.01" in printed.out
+    assert printed.err.count("epoch 1/2") == 2 and "#1: learning_rate=0.01" in printed.out

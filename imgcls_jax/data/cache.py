@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import PIL
+import pillow_heif
 
 from imgcls_jax import files, terminal
 from imgcls_jax.data.dataset import UNLABELLED, Dataset, PixelFile
@@ -22,7 +23,8 @@ VERSION = 2  # raise it whenever a reader would now give other pixels, labels or
 
 def cached(name: str, source: Source, reading: ReadOptions, size: int | Shape | None) -> Dataset:
     home = files.data_folder() / "decoded" / _hash([name, replace(reading, skip_bad=False)])
-    current = home / _hash([VERSION, PIL.__version__, *map(_stamp, source.files)])
+    versions = VERSION, PIL.__version__, pillow_heif.__version__
+    current = home / _hash([*versions, *map(_stamp, source.files)])
     shape = size if isinstance(size, tuple) else _remembered_shape(current, source, size)
     folder = current / "x".join(map(str, shape))
     if not _is_whole(folder):

@@ -143,5 +143,8 @@ def _records(builder: Any, split: str, paths: list[Path]) -> Iterator:
         for start in range(0, len(records), 256):
             yield from records.__getitems__(range(start, min(start + 256, len(records))))
     except (RuntimeError, ValueError) as error:
-        message = f"{builder.data_dir} is damaged. Remove it, and have it prepared again."
-        raise UserError(message) from error
+        cause = str(error).partition("\n")[0][:200]
+        raise UserError(
+            f"tfds cannot read {builder.data_dir}: {cause}\n"
+            "Move it away, and have it prepared again."
+        ) from error

@@ -45,8 +45,8 @@ def evaluate(
 ) -> Evaluation:
     """Score the best checkpoint on the run's own test images, or on other `data`.
 
-    Of other data it takes the test split or, if there is none, every image that the run has neither
-    trained nor validated on. `tta` defaults to the run's own.
+    Of other data it takes the test split or, if there is none, every image that the run has not
+    trained on, validated on nor set aside. `tta` defaults to the run's own.
     """
     record = files.read_json(run.folder / SPLIT)
     if data is not None:
@@ -71,9 +71,10 @@ def evaluate(
 def _has_unused_training_images(dataset: Dataset, run: Run, record: dict[str, Any]) -> bool:
     """What --leave-out or --train-size set aside would pass for test images, copies and all."""
     settings = run.config["settings"]
-    if not (settings["train_size"] or settings.get("leave_out")):
+    if "test" in dataset.splits or not (settings["train_size"] or settings.get("leave_out")):
         return False
-    return {*record["train"], *record["test"]} <= set(dataset.digests.tolist())
+    present = set(dataset.digests.tolist())
+    return present.issuperset(record["test"]) and not present.isdisjoint(record["train"])
 
 
 def evaluate_on(

@@ -26,7 +26,7 @@ def plan(experiment: Experiment, variants: Variants, seeds: int, folds: int | No
     runs = {}
     all_seeds = range(experiment.seed, experiment.seed + seeds)
     for seed, fold, name in product(all_seeds, range(folds or 1), variants or [""]):
-        parts = [name.replace("/", "-"), f"seed{seed}", f"fold{fold}" if folds else ""]
+        parts = [name.replace("/", "%2F"), f"seed{seed}", f"fold{fold}" if folds else ""]
         changes = {
             "seed": seed,
             "fold": (fold, folds) if folds else experiment.fold,

@@ -40,7 +40,7 @@ def writer(folder: Path) -> Iterator[Callable[..., None]]:
     """Yield `save(weights, state, progress, wait)`, which can write in the background."""
     keep = ocp.training.preservation_policies
     best = keep.BestN(n=1, get_metric_fn=lambda metrics: metrics["step_if_best"])
-    root, context = _as_orbax_needs(folder), ocp.Context()
+    root, context = real_path(folder), ocp.Context()
     # orbax finds the parts of its faster layout by a pattern in which brackets are not escaped.
     context.array.saving.use_ocdbt = "[" not in str(root)
     with _writing(folder):
@@ -127,10 +127,10 @@ def _steps(folder: Path) -> list[int]:
     return sorted(int(path.name) for path in folder.glob("*") if path.name.isdecimal())
 
 
-def _as_orbax_needs(folder: Path) -> Path:
-    """With link/.. or a backslash in a path, it writes arrays that it cannot find again."""
+def real_path(folder: Path) -> Path:
+    """With link/.. or a backslash in a path, orbax writes arrays that it cannot find again."""
     if "\\" in str(real := folder.resolve()):
-        raise UserError(f"Checkpoints cannot be kept under a name with a backslash: {real}.")
+        raise UserError(f"A run cannot be kept under a name with a backslash: {real}.")
     return real
 
 
@@ -156,7 +156,7 @@ def _by_path(tree: Any) -> dict[str, Any]:
 @contextmanager
 def _reading(folder: Path, step: int) -> Iterator[Path]:
     _hush_orbax()
-    path = _as_orbax_needs(folder) / str(step)
+    path = real_path(folder) / str(step)
     try:
         yield path
     except Exception as error:  # orbax and tensorstore raise many kinds, bare Exception among them

@@ -9,6 +9,7 @@ from typing import Any
 from imgcls_jax import cluster, files, terminal
 from imgcls_jax.data.splitting import Splits
 from imgcls_jax.errors import Interrupted, UserError
+from imgcls_jax.store.checkpoints import real_path
 from imgcls_jax.store.config import differences
 from imgcls_jax.store.run import CONFIG, GRAPH, SPLIT, read_config, runs_inside
 
@@ -32,6 +33,7 @@ def claim(out: str | Path | None, name: str, resume: bool) -> Iterator[Path]:
 
 
 def _claim(out: Path | None, name: str, resume: bool, stack: ExitStack) -> Path:
+    real_path(out or Path("runs", name))  # refuses a bad one before any work is done
     if not resume:
         if out and any((out / mark).exists() for mark in (CONFIG, files.LOCK)):
             raise UserError(f"{out} already exists. Choose another --out, or add --resume.")

@@ -154,7 +154,7 @@ def test_a_damaged_prepared_set_is_named(server, monkeypatch):
     load_dataset("mnist")
     path = next(files.data_folder().rglob("*train.array_record*"))
     path.write_bytes(path.read_bytes()[:200])
-    with pytest.raises(UserError, match="published/mnist is damaged"):
+    with pytest.raises(UserError, match=r"cannot read .*published/mnist"):
         load_dataset("mnist")
 
 

@@ -111,6 +111,9 @@ def test_images_that_a_run_left_out_never_pass_for_its_test_images(photos, tmp_p
     partial_run = run(tiny_experiment(photos, train_size=32, epochs=1), tmp_path / "run")
     moved = shutil.copytree(photos, tmp_path / "moved")
     assert evaluate(partial_run, moved).summary() == evaluate(partial_run).summary()
+    shutil.copytree(photos, tmp_path / "split/train")
+    write_photos(tmp_path / "split/test", each=1, seed=1)
+    assert len(evaluate(partial_run, tmp_path / "split").dataset) == 3
 
 
 def test_a_note_among_the_paths_holds_up_no_image(finished, photos, tmp_path):

@@ -4,8 +4,9 @@ import threading
 
 import numpy as np
 import pytest
+from helpers import tiny_experiment
 
-from imgcls_jax import UserError
+from imgcls_jax import UserError, run
 from imgcls_jax.store import checkpoints
 from imgcls_jax.store.checkpoints import Progress
 
@@ -37,7 +38,8 @@ def test_weights_come_back_from_any_folder_and_after_a_move(tmp_path, name):
 
 def test_a_backslash_is_refused_before_anything_is_saved(tmp_path):
     with pytest.raises(UserError, match="backslash"):
-        write(tmp_path / "runs\\first", 0)
+        run(tiny_experiment("fashion_mnist_sample"), tmp_path / "runs\\first")
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_checkpoint_that_a_newer_one_replaced_is_not_called_damaged(tmp_path):
