@@ -1,6 +1,7 @@
 """Many images to pixels of one shape, on every core. One that fails becomes a Problem."""
 
 import os
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -25,6 +26,8 @@ from imgcls_jax.data.source import Example, Problem, refuse_if_drive_failed
 
 LARGEST_KEPT_SIDE = 256
 DEFAULT_SIZE = 64
+SECONDS_WORTH_A_THREAD = 0.0005  # for one image
+PROOF_SECONDS = 0.05  # spent beyond that, before threads start
 
 Shape = tuple[int, int, int]
 Result = TypeVar("Result")
@@ -61,8 +64,26 @@ def decode_all(items: Iterable[Example | Problem], shape: Shape) -> Iterator[Dec
 def map_examples(
     function: Callable[[Example], Result], items: Iterable[Example | Problem]
 ) -> Iterator[Result | Problem]:
-    """In order, on every core, and only a little ahead of the consumer. A failure is a Problem."""
+    """In order, and only a little ahead of the consumer. A failure is a Problem.
 
+    A tiny image is mostly Python's work, for which threads only compete. So they start once the
+    images have proved slow.
+    """
+    items, excess = iter(items), 0.0
+    for item in items:
+        started = time.perf_counter()
+        result = _attempt(function, item)
+        seconds = min(time.perf_counter() - started, PROOF_SECONDS / 3)  # one pause proves nothing
+        excess = max(0, excess + seconds - SECONDS_WORTH_A_THREAD)
+        yield result
+        if excess > PROOF_SECONDS:
+            yield from _on_every_core(function, items)
+            return
+
+
+def _on_every_core(
+    function: Callable[[Example], Result], items: Iterable[Example | Problem]
+) -> Iterator[Result | Problem]:
     def work(chunk: list[Example | Problem]) -> list[Result | Problem]:
         return [_attempt(function, item) for item in chunk]
 
@@ -87,9 +108,11 @@ def _decode(example: Example, shape: Shape) -> Decoded:
     opened.draft(None, (max(height, width),) * 2)
     image = clean(opened)
     digest = identify(example, content, opened.format, image)
-    image = image.resize((width, height), Image.Resampling.BILINEAR)
-    pixels = np.asarray(image.convert("L" if channels == 1 else "RGB"))
-    return Decoded(example, pixels.reshape(shape), digest)
+    if image.size != (width, height):
+        image = image.resize((width, height), Image.Resampling.BILINEAR)
+    if image.mode != (mode := "L" if channels == 1 else "RGB"):
+        image = image.convert(mode)
+    return Decoded(example, np.asarray(image).reshape(shape), digest)
 
 
 def _attempt(function: Callable[[Example], Result], item: Example | Problem) -> Result | Problem:

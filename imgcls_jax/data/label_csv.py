@@ -165,6 +165,8 @@ def _locate(folder: Path, name: str) -> Path:
     """The file, also if the CSV was written on a system that spells paths another way."""
     slashed = name.replace("\\", "/")
     spellings = [name, *(unicodedata.normalize(form, slashed) for form in ("NFC", "NFD"))]
+    if len(set(spellings)) == 1:
+        return folder / name
     candidates = [folder / spelling for spelling in spellings]
     return next(filter(os.path.exists, candidates), candidates[1])
 

@@ -3,6 +3,7 @@
 import gzip
 import io
 import re
+import zlib
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -84,14 +85,19 @@ def _encode(example: Example, jpeg_only: bool) -> tuple[bytes, str]:
     """The original if any decoder would show it as we do, or else a clean copy; and a digest."""
     content = read_image(example)
     image = open_image(content)
-    is_plain = image.mode in ("L", "RGB") and is_upright(image)
+    is_plain = image.format in JPEG_FORMATS and image.mode in ("L", "RGB") and is_upright(image)
+    if is_plain:
+        image.draft(None, (1, 1))  # its pixels are not needed
     cleaned = clean(image)  # also proves that the whole image decodes
     digest = identify(example, content, image.format, cleaned)
-    if image.format in JPEG_FORMATS and is_plain and isinstance(content, bytes):
+    if is_plain and isinstance(content, bytes):
         return content, digest
     file = io.BytesIO()
     cleaned.info.clear()
-    cleaned.save(file, "JPEG" if jpeg_only else "PNG", quality=95, subsampling=0)
+    if jpeg_only:
+        cleaned.save(file, "JPEG", quality=95, subsampling=0)
+    else:  # over twice as fast as the usual compression, for half as many bytes again
+        cleaned.save(file, "PNG", compress_type=zlib.Z_RLE)
     return file.getvalue(), digest
 
 

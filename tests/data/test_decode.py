@@ -176,3 +176,12 @@ def test_a_drive_that_fails_for_a_moment_costs_no_image(tmp_path, monkeypatch):
         patch.setattr(Path, "read_bytes", failing)
         load_dataset(tmp_path)
     assert len(load_dataset(tmp_path)) == 2
+
+
+@pytest.mark.parametrize("seconds", [-1, 1e9], ids=["threads", "no threads"])
+def test_images_and_problems_come_out_once_and_in_order(seconds, monkeypatch):
+    monkeypatch.setattr(decode, "SECONDS_WORTH_A_THREAD", seconds)
+    examples = [Example(str(i), encode(GREY) if i % 7 else b"") for i in range(2000)]
+    results = list(decode.decode_all(examples, (6, 10, 1)))
+    assert [getattr(x, "example", x).id for x in results] == [x.id for x in examples]
+    assert [isinstance(x, Problem) for x in results] == [not x.image for x in examples]
