@@ -13,7 +13,12 @@ COLOURS = {
     "Fashion-MNIST": ORANGE,
     "Photographs": GREEN,
 }
-CROWDED = ("fashion_small_cnn", "fashion_dnn")  # their labels go on the left
+ON_THE_LEFT = {  # labels that would run into a neighbour
+    ("Fashion-MNIST", "fashion_small_cnn"),
+    ("Fashion-MNIST", "fashion_dnn"),
+    ("Fashion-MNIST", "cifar10_tiny"),
+    ("MNIST", "mnist_mlp"),
+}
 
 
 def read_rows() -> list[dict[str, str]]:
@@ -36,13 +41,13 @@ def plot(rows: list[dict[str, str]]) -> None:
                 axes.scatter(x, y, color=colour, label=data)
                 for row, *point in zip(chosen, x, y, strict=True):
                     name = re.findall(r"\w+", row["Script and flags"])[0]
-                    side, offset = ("right", -5) if name in CROWDED else ("left", 5)
+                    side, offset = ("right", -5) if (data, name) in ON_THE_LEFT else ("left", 5)
                     axes.annotate(
                         name, point, (offset, -2), textcoords="offset points", size=7, ha=side
                     )
             axes.set(xscale="log", xlabel=column.lower())
             axes.xaxis.set_major_formatter("{x:,.0f}")
-            axes.margins(x=0.2)
+            axes.margins(x=0.22)
         panels[0].set(title="Accuracy against size", ylabel="test accuracy, %")
         panels[1].set(title="Accuracy against time, on two Zen 3 cores")
         panels[0].legend(loc="center left", frameon=False)
