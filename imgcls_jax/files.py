@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import hashlib
 import json
 import os
 import shutil
@@ -94,10 +95,14 @@ def new_folder(out: Path | None, name: str) -> Iterator[Path]:
         yield folder
     finally:
         if any(folder.iterdir()):
-            with suppress(OSError):  # a full disk has a better message on its way
-                (folder / OUTPUT).touch()
+            mark_as_output(folder)
         elif not existed:
             folder.rmdir()
+
+
+def mark_as_output(folder: Path) -> None:
+    with suppress(OSError):  # a full disk has a better message on its way
+        (folder / OUTPUT).touch()
 
 
 def is_output(folder: Path) -> bool:
@@ -108,6 +113,11 @@ def is_output(folder: Path) -> bool:
 def check_new(out: Path | None) -> None:
     if out and out.exists() and (out.is_file() or any(out.iterdir())):
         raise UserError(f"{out} already exists. Name a new folder.")
+
+
+def digest_of(content: bytes) -> str:
+    """Stored runs hold these, so it must never change."""
+    return hashlib.sha256(content).hexdigest()[:16]
 
 
 def write_bytes(path: Path, content: bytes) -> None:

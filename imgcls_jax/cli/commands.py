@@ -145,7 +145,7 @@ class Inspect(OnImages):
         is_ours = not (self.out and self.out.exists())
         facts = inspect_dataset(dataset, out, self.show_class)
         if is_ours:
-            (out / files.OUTPUT).touch()
+            files.mark_as_output(out)
         report(facts, inspection_text, self.json)
 
 

@@ -1,6 +1,5 @@
 """The decoded copy of a source: raw uint8 pixels beside a JSON index."""
 
-import hashlib
 import shutil
 from collections.abc import Iterable
 from dataclasses import replace
@@ -124,4 +123,4 @@ def _stamp(path: Path) -> tuple:
 
 
 def _hash(value: Any) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
+    return files.digest_of(ascii(value).encode())

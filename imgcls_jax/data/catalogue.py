@@ -11,12 +11,18 @@ import numpy as np
 from imgcls_jax import files, terminal
 from imgcls_jax.data.published import PUBLISHED
 from imgcls_jax.data.records import parse_all
-from imgcls_jax.data.source import Example, Problem, Source, split_in
+from imgcls_jax.data.source import Example, Problem, Source
 from imgcls_jax.data.tfrecord import read_records
 from imgcls_jax.errors import UserError
 from imgcls_jax.options import ReadOptions
 
-SPLITS = ("train", "validation", "valid", "val", "test")  # and not, say, "train_extra"
+SPLITS = {  # by whole names, since `split_in` would also take "train_extra"
+    "train": "train",
+    "validation": "validation",
+    "valid": "validation",
+    "val": "validation",
+    "test": "test",
+}
 WITHHELD = "has its label withheld"
 
 
@@ -78,7 +84,7 @@ def _read(folder: Path, reading: ReadOptions) -> Iterator[Example | Problem]:
     )
     names = getattr(features[label_key], "names", None)
     for its_name, info in builder.info.splits.items():
-        if its_name not in SPLITS or not (split := split_in(its_name)):
+        if not (split := SPLITS.get(its_name)):
             terminal.say(f"Not using the split {its_name} of {builder.name}.")
             continue
         paths = [Path(path) for path in info.filepaths]

@@ -1,4 +1,4 @@
-"""Many images to pixels of one shape, on every core. One that fails becomes a Problem."""
+"""Many images to pixels of one shape. One that fails becomes a Problem."""
 
 import os
 import time
@@ -16,13 +16,13 @@ from imgcls_jax.data.image import (
     FORMATS,
     MAX_PIXELS,
     clean,
-    digest_of,
     identify,
     measure,
     open_image,
     read_image,
 )
 from imgcls_jax.data.source import Example, Problem, refuse_if_drive_failed
+from imgcls_jax.files import digest_of
 
 LARGEST_KEPT_SIDE = 256
 DEFAULT_SIZE = 64

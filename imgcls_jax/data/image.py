@@ -1,6 +1,5 @@
 """One image as people save it, made upright, 8-bit, and grey or RGB."""
 
-import hashlib
 import io
 import warnings
 from contextlib import suppress
@@ -12,6 +11,7 @@ import pillow_heif
 from PIL import ExifTags, Image, ImageCms, ImageOps
 
 from imgcls_jax.data.source import MAX_BYTES, Example
+from imgcls_jax.files import digest_of
 
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "HEIF")
 JPEG_FORMATS = ("JPEG", "MPO")  # MPO is a phone's JPEG, with a depth or gain map after it
@@ -113,7 +113,3 @@ def _checked(path: Path) -> Path:
     if not path.is_file():
         raise ValueError("is not a file")
     return path
-
-
-def digest_of(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:16]

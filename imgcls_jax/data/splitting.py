@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int
 
-from imgcls_jax import terminal
+from imgcls_jax import files, terminal
 from imgcls_jax.data.dataset import UNLABELLED, Dataset
 from imgcls_jax.data.source import Problem, refuse_or_skip
 from imgcls_jax.errors import UserError
@@ -114,7 +114,7 @@ def stratified(
 def _origin(dataset: Dataset, leave_out: frozenset[str]) -> str:
     columns = dataset.digests, dataset.labels, dataset.splits
     content = b"".join(column.tobytes() for column in columns) + ascii(sorted(leave_out)).encode()
-    return hashlib.sha256(content).hexdigest()[:16]
+    return files.digest_of(content)
 
 
 def _hold_out(dataset: Dataset, fraction: float, seed: int) -> tuple[Dataset, Dataset]:

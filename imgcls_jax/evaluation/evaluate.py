@@ -10,7 +10,11 @@ from imgcls_jax.data.loading import load_dataset
 from imgcls_jax.errors import UserError
 from imgcls_jax.evaluation.metrics import Outcome
 from imgcls_jax.evaluation.score import count_numbers, score, size_mibit
-from imgcls_jax.evaluation.selection import recorded_test_set, unseen_test_set
+from imgcls_jax.evaluation.selection import (
+    has_unused_training_images,
+    recorded_test_set,
+    unseen_test_set,
+)
 from imgcls_jax.evaluation.views import with_views
 from imgcls_jax.inference import Logits, compute_logits
 from imgcls_jax.options import TTA, ReadOptions
@@ -52,7 +56,7 @@ def evaluate(
     if data is not None:
         reading = run.reading_with(reading)
         dataset = load_dataset(data, reading, run.image_shape)
-        if _has_unused_training_images(dataset, run, record):
+        if has_unused_training_images(dataset, run.config["settings"], record):
             terminal.say("This is the run's own data, so its own test images are scored.")
             test = recorded_test_set(dataset, record)
         else:
@@ -66,15 +70,6 @@ def evaluate(
     if relabelled := int((test.labels != record["test_labels"]).sum()):
         terminal.say(f"{relabelled:,} test images have been relabelled since the run.")
     return evaluate_on(run, test, tta)
-
-
-def _has_unused_training_images(dataset: Dataset, run: Run, record: dict[str, Any]) -> bool:
-    """What --leave-out or --train-size set aside would pass for test images, copies and all."""
-    settings = run.config["settings"]
-    if "test" in dataset.splits or not (settings["train_size"] or settings.get("leave_out")):
-        return False
-    present = set(dataset.digests.tolist())
-    return present.issuperset(record["test"]) and not present.isdisjoint(record["train"])
 
 
 def evaluate_on(

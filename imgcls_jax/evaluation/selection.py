@@ -43,3 +43,13 @@ def unseen_test_set(dataset: Dataset, record: dict[str, Any], skip_bad: bool) ->
     if seen.any():
         terminal.say(f"Leaving out {seen.sum():,} images that the run trained or validated on.")
     return dataset.select(~seen)
+
+
+def has_unused_training_images(
+    dataset: Dataset, settings: dict[str, Any], record: dict[str, Any]
+) -> bool:
+    """What --leave-out or --train-size set aside would pass for test images, copies and all."""
+    if "test" in dataset.splits or not (settings["train_size"] or settings.get("leave_out")):
+        return False
+    present = set(dataset.digests.tolist())
+    return present.issuperset(record["test"]) and not present.isdisjoint(record["train"])

@@ -3,7 +3,6 @@
 It is taken from the lowered program, and so ignores comments, layout and the kind of device.
 """
 
-import hashlib
 from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any
@@ -13,7 +12,7 @@ import numpy as np
 import optax
 from jaxtyping import Array
 
-from imgcls_jax import layers
+from imgcls_jax import files, layers
 from imgcls_jax.store.graph import without_debugging
 from imgcls_jax.training.state import TrainState
 from imgcls_jax.training.trainer import Trainer
@@ -59,4 +58,4 @@ def _digest(function: Callable[..., Any], *arguments: Any) -> str:
 
     with layers.plain(), without_debugging(), jax.disable_jit(False):
         program = jax.jit(part).trace(*arguments).lower(lowering_platforms=("cpu",)).as_text()
-    return hashlib.sha256(program.encode()).hexdigest()[:16]
+    return files.digest_of(program.encode())
