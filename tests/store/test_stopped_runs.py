@@ -1,0 +1,57 @@
+"""Runs that 0.3.0 stopped midway, one under jax 0.12 and one under jax 0.10, take their next steps.
+
+Beside each is unbroken.json: the history and test loss of the same run when 0.3.0 did not stop it.
+"""
+
+import json
+import shutil
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import jax
+import optax
+import pytest
+from helpers import without_times
+
+from imgcls_jax import Experiment, UserError, augment, models, optimizers, run
+
+EXPERIMENT = Experiment(
+    data="fashion_mnist_sample",
+    model=partial(models.SimpleCNN, widths=(4, 4), hidden=8),
+    augment=augment.flip,
+    optimizer=optimizers.averaged(partial(optax.sgd, momentum=0.9)),
+    schedule=optax.cosine_decay_schedule,
+    learning_rate=0.05,
+    epochs=4,
+    train_size=200,
+    validation=0.01,
+    precision="float32",
+)
+
+
+@pytest.fixture(params=["stopped_between_epochs", "stopped_within_an_epoch"])
+def stopped(request, tmp_path):
+    return shutil.copytree(Path(__file__).with_name(request.param), tmp_path / "run")
+
+
+def test_it_ends_as_it_would_have(stopped, no_report, each_device):
+    unbroken = json.loads((stopped / "unbroken.json").read_text())
+    resumed = run(EXPERIMENT, stopped, resume=True)
+    assert "Epochs done: 2." in (stopped / "log.txt").read_text()
+    for ours, theirs in zip(
+        *map(without_times, (resumed.history, unbroken["history"])), strict=True
+    ):
+        assert ours == pytest.approx(theirs, rel=1e-3)
+    assert resumed.result["test_loss"] == pytest.approx(unbroken["test_loss"], rel=1e-3)
+
+
+def test_an_edit_is_still_noticed(stopped):
+    if json.loads((stopped / "config.json").read_text())["versions"]["jax"] != jax.__version__:
+        pytest.skip("only the same jax lowers a step to the same text")
+
+    def flip(key, batch):  # under the same name, so the settings look the same
+        return augment.flip(key, batch, alternate=True)
+
+    with pytest.raises(UserError, match="code of the augmentation has changed"):
+        run(replace(EXPERIMENT, augment=flip), stopped, resume=True)
