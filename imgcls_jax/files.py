@@ -6,13 +6,15 @@ import hashlib
 import json
 import os
 import shutil
+import socket
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import platformdirs
 
@@ -21,11 +23,15 @@ from imgcls_jax.errors import UserError
 LOCK = ".imgcls-lock"
 OUTPUT = ".imgcls-output"
 DRAFT = ".partial-"
+SECONDS_UNTIL_ABANDONED = 24 * 3600  # for another machine's draft
 
 
 def data_folder() -> Path:
-    chosen = os.environ.get("IMGCLS_DATA") or platformdirs.user_cache_dir("imgcls-jax")
-    return Path(chosen).expanduser().absolute()
+    return Path(os.environ.get("IMGCLS_DATA") or user_cache_folder()).expanduser().absolute()
+
+
+def user_cache_folder() -> Path:
+    return platformdirs.user_cache_path("imgcls-jax")
 
 
 @contextmanager
@@ -33,7 +39,7 @@ def atomic(target: Path) -> Iterator[Path]:
     """Yield a path to make a file or folder at, which becomes `target` if the block succeeds."""
     target.parent.mkdir(parents=True, exist_ok=True)
     try:
-        with tempfile.TemporaryDirectory(prefix=DRAFT, dir=target.parent) as scratch:
+        with tempfile.TemporaryDirectory(prefix=_our_drafts(), dir=target.parent) as scratch:
             draft = Path(scratch) / target.name
             yield draft
             draft.replace(target)
@@ -59,16 +65,45 @@ def alone_in(folder: Path, *, wait: bool = True) -> Iterator[None]:
     """Lock `folder`, and clear out the drafts of processes that were killed in it."""
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / LOCK).open("a") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-        except BlockingIOError:
-            raise
-        except OSError:
-            pass  # some network and cloud drives have no locks, so a draft there may be in use
-        else:
+        if _lock(lock, wait):  # without locks, any draft may be in use
             for draft in folder.glob(f"{DRAFT}*"):
-                shutil.rmtree(draft, ignore_errors=True)
+                # On some shared drives a lock holds only within one machine.
+                if draft.name.startswith(_our_drafts()) or _is_abandoned(draft):
+                    shutil.rmtree(draft, ignore_errors=True)
         yield
+
+
+def has_locks(folder: Path) -> bool:
+    """Some network and cloud drives have none."""
+    with tempfile.TemporaryFile(dir=folder) as file:
+        return _lock(file, wait=False)
+
+
+def _lock(file: IO[Any], wait: bool) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+    except BlockingIOError:
+        raise
+    except OSError:
+        return False
+    return True
+
+
+def this_machine() -> str:
+    """A short name for it, which is safe in a path."""
+    return digest_of(os.fsencode(socket.gethostname()))[:8]
+
+
+def _our_drafts() -> str:
+    return f"{DRAFT}{this_machine()}-"
+
+
+def _is_abandoned(draft: Path) -> bool:
+    try:
+        last_written = max(path.lstat().st_mtime for path in (draft, *draft.rglob("*")))
+    except OSError:  # it changed as we looked
+        return False
+    return time.time() - last_written > SECONDS_UNTIL_ABANDONED
 
 
 def _stamped_folder(name: str) -> Path:

@@ -28,8 +28,10 @@ def cached(name: str, source: Source, reading: ReadOptions, size: int | Shape | 
     folder = current / "x".join(map(str, shape))
     if not _is_whole(folder):
         with files.alone_in(current):  # of processes that start together, one decodes
+            # Listed first: a machine that our lock does not reach may finish `folder` at any time.
+            existing = {*home.glob("*"), *current.glob(folder.name)} - {current}
             if not _is_whole(folder):
-                for outdated in {*home.glob("*"), folder} - {current}:
+                for outdated in existing:
                     shutil.rmtree(outdated, ignore_errors=True)
                 with files.built_once(folder) as draft:
                     _write(draft, decode_all(source.read(), shape), name)

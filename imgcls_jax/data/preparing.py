@@ -2,10 +2,10 @@
 
 import contextlib
 import io
+import shutil
 import subprocess
 import sys
 import tarfile
-import threading
 import zlib
 from collections.abc import Iterator
 from importlib.util import find_spec
@@ -13,15 +13,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import requests
 import tensorflow_datasets as tfds
 
 from imgcls_jax import files, terminal
+from imgcls_jax.data import download
 from imgcls_jax.data.published import PUBLISHED, Arrays, content_sha256
 from imgcls_jax.errors import UserError
-
-SECONDS_TO_ANSWER = 5
-SECONDS_OF_SILENCE = 60  # within a download
 
 
 def originals_folder(name: str) -> Path:
@@ -60,12 +57,20 @@ def prepare_published(name: str, target: Path) -> None:
         if target.exists():  # another process made it while this one waited
             return
         terminal.say(f"Preparing {name} in {target}. This happens once.")
+        # One for each machine, since the lock may not reach the others.
+        downloads = target.with_name(f".{name}-download-{files.this_machine()}")
+        paths = [_obtain(name, url, downloads) for url in published.urls]
+        try:
+            arrays = _read_verified(name, paths)
+        except UserError:
+            shutil.rmtree(downloads, ignore_errors=True)
+            raise
         with files.built_once(target) as draft, _quiet():
-            arrays = _read_verified(name, [_obtain(name, x, draft.parent) for x in published.urls])
             builder = Builder(data_dir=draft.parent / "work", file_format="array_record")
             config = tfds.download.DownloadConfig(try_download_gcs=False)
             builder.download_and_prepare(download_config=config)
             Path(builder.data_dir).rename(draft)
+        shutil.rmtree(downloads, ignore_errors=True)
 
 
 def prepare_from_catalogue(name: str, data_dir: Path) -> None:
@@ -88,7 +93,8 @@ def prepare_from_catalogue(name: str, data_dir: Path) -> None:
         checksums = tfds.core.download.checksums
         urls = builder.url_infos or (checksums.load_url_infos(listed) if listed.exists() else {})
         if url := next((url for url in urls if url.startswith("http")), None):
-            _check_reachable(builder.name, url)
+            with _explained(builder.name, url):  # tfds would retry for minutes
+                download.check_available(url)
     terminal.say(f"Preparing {name} in {data_dir}. This happens once.")
     # In its own process, so that TensorFlow never shares one, or a GPU, with JAX.
     command = [sys.executable, "-m", __name__, name, str(data_dir), str(originals)]
@@ -101,48 +107,25 @@ def _obtain(name: str, url: str, downloads: Path) -> Path:
     original = originals_folder(name) / url.rpartition("/")[2]
     if original.exists():
         return original
-    _check_reachable(name, url)
-    terminal.say(f"Downloading {url}")
+    if not (target := downloads / original.name).exists():
+        downloads.mkdir(exist_ok=True)
+        with _explained(name, url):
+            download.download(url, target)
+    return target
+
+
+@contextlib.contextmanager
+def _explained(name: str, url: str) -> Iterator[None]:
     try:
-        with (
-            requests.get(url, stream=True, timeout=SECONDS_OF_SILENCE) as response,
-            (downloads / original.name).open("wb") as file,
-            terminal.progress(int(response.headers.get("Content-Length", 0)) or None) as bar,
-        ):
-            response.raise_for_status()
-            for piece in response.iter_content(2**16):
-                file.write(piece)
-                bar(file.tell(), f"{file.tell() / 1e6:,.0f} MB")
-    except requests.RequestException as error:
-        raise _no_download(name, url, "it stalled or was cut off") from error
-    return downloads / original.name
-
-
-def _check_reachable(name: str, url: str) -> None:
-    """tfds would retry for minutes. A thread, because no timeout covers a name lookup."""
-    failures = ["no answer"]
-
-    def ask() -> None:
-        try:
-            with requests.get(url, stream=True, timeout=SECONDS_TO_ANSWER) as response:
-                failures[:] = [] if response.ok else [f"HTTP {response.status_code}"]
-        except requests.RequestException:
-            failures[:] = ["no connection"]
-
-    thread = threading.Thread(target=ask, daemon=True)
-    thread.start()
-    thread.join(SECONDS_TO_ANSWER)
-    if failures:
-        raise _no_download(name, url, failures[0])
-
-
-def _no_download(name: str, url: str, cause: str) -> UserError:
-    urls = PUBLISHED[name].urls if name in PUBLISHED else ()
-    others = ", ".join(other.rpartition("/")[2] for other in urls if other != url)
-    return UserError(
-        f"Could not download {url} ({cause}).\nPut that file{f' (and {others})' if others else ''} "
-        f"in {originals_folder(name)}, or work offline with --data fashion_mnist_sample."
-    )
+        yield
+    except download.DownloadError as cause:
+        urls = PUBLISHED[name].urls if name in PUBLISHED else ()
+        others = ", ".join(other.rpartition("/")[2] for other in urls if other != url)
+        raise UserError(
+            f"Could not download {url} ({cause}).\nTry again, put that file"
+            f"{f' (and {others})' if others else ''} in {originals_folder(name)}, or work offline "
+            "with --data fashion_mnist_sample."
+        ) from cause
 
 
 def _read_verified(name: str, paths: list[Path]) -> Arrays:
@@ -153,6 +136,9 @@ def _read_verified(name: str, paths: list[Path]) -> Arrays:
             return arrays
         if content_sha256(arrays) == published.content_sha256:
             return arrays
+    for path in paths:
+        if download.is_web_page(path.read_bytes()[:100]):
+            raise UserError(f"{path} is a web page, and not the data. Download the file itself.")
     raise UserError(
         f"The files for {name} are damaged, or hold other images than the published ones. "
         f"Replace or remove any in {originals_folder(name)}, and try again."

@@ -8,6 +8,8 @@ import struct
 import sys
 import tarfile
 import threading
+import time
+from collections import Counter
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -17,11 +19,12 @@ import tensorflow_datasets as tfds
 from helpers import encode, noise, write
 
 from imgcls_jax import UserError, files
-from imgcls_jax.data import preparing, records, tfrecord
+from imgcls_jax.data import download, preparing, records, tfrecord
 from imgcls_jax.data.loading import load_dataset
 from imgcls_jax.data.published import PUBLISHED, content_sha256
 
 LABELS = np.array([3, 0, 9, 3, 1], np.uint8)
+PAGE = b"\n<!DOCTYPE html><title>Sign in</title>"
 
 
 def pretend(name, monkeypatch, base="http://127.0.0.1:1"):
@@ -68,26 +71,42 @@ def cifar_archive(name, arrays):
 def empty_data_folders(tmp_path, monkeypatch):
     monkeypatch.setenv("IMGCLS_DATA", str(tmp_path / "ours"))
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "users"))
+    monkeypatch.setattr(download, "PAUSES", (0, 0))
 
 
 @pytest.fixture
 def server():
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            content = served.files[self.path[1:]]
-            self.send_response(200)
-            self.send_header("Content-Length", str(len(content)))
-            self.end_headers()
-            self.wfile.write(content[: len(content) // 2] if served.cuts_off else content)
-            if served.cuts_off == "and stalls":
-                self.wfile.flush()
+            name, fault = self.path.lstrip("/"), served.faults.pop(0) if served.faults else None
+            wanted = self.headers["Range"] if served.has_ranges else None
+            start = int(wanted.removeprefix("bytes=").rstrip("-")) if wanted else 0
+            content = PAGE if fault == "page" else served.files[name][start:]
+            if fault == "slow redirect":
+                time.sleep(0.4)
+                return self.answer(302, b"", Location=self.path)
+            if isinstance(fault, int) or not content:
+                return self.answer(fault or 416, b"")
+            sent = content[: len(content) * 9 // 10] if fault in ("cut", "stall") else content
+            served.sent[name] += len(sent)
+            self.answer(206 if start and fault != "page" else 200, sent, len(content))
+            if fault == "stall":
                 self.rfile.read(1)  # until the client gives up
+            return None
+
+        def answer(self, status, content, length=0, **headers):
+            self.send_response(status)
+            for name, value in (headers | {"Content-Length": length}).items():
+                self.send_header(name, str(value))
+            self.end_headers()
+            self.wfile.write(content)
 
         def log_message(self, *_):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as served:
-        served.cuts_off, served.url = False, f"http://127.0.0.1:{served.server_port}"
+        served.faults, served.has_ranges, served.sent = [], True, Counter()
+        served.url = f"http://127.0.0.1:{served.server_port}"
         threading.Thread(target=served.serve_forever, args=(0.01,), daemon=True).start()
         yield served
         served.shutdown()
@@ -107,21 +126,66 @@ def test_download_prepare_and_read(name, first, server, monkeypatch, capsys):
     assert "tensorflow" not in sys.modules
 
 
-@pytest.mark.parametrize("how", ["and closes", "and stalls"])
-def test_a_cut_off_download_leaves_nothing_and_can_be_tried_again(server, monkeypatch, how):
-    monkeypatch.setattr(preparing, "SECONDS_OF_SILENCE", 1)
-    images, server.files = pretend("cifar10", monkeypatch, server.url)
-    server.cuts_off = how
-    with pytest.raises(UserError, match="cut off"):
+@pytest.mark.parametrize("has_ranges", [True, False])
+@pytest.mark.parametrize(
+    "faults", [["slow redirect"] * 3, [503], ["cut"], ["stall"], ["cut", 429, "cut", 502]], ids=str
+)
+def test_a_download_outlasts_a_poor_connection(server, monkeypatch, tmp_path, faults, has_ranges):
+    monkeypatch.setattr(download, "PAUSES", (0,) * 4)
+    monkeypatch.setattr(download, "SECONDS_TO_CONNECT", 1)
+    monkeypatch.setattr(download, "SECONDS_OF_SILENCE", 1)
+    content = noise(2_000_000).tobytes()
+    server.files, server.faults, server.has_ranges = {"a": content}, [*faults], has_ranges
+    download.download(f"{server.url}/a", tmp_path / "a")
+    assert (tmp_path / "a").read_bytes() == content
+    assert server.sent["a"] < 1.1 * len(content) or not has_ranges
+
+
+def test_a_later_try_goes_on_where_one_gave_up(server, tmp_path):
+    content = noise(2_000_000).tobytes()
+    server.files, server.faults = {"a": content}, ["cut", 503, 503, "page"]
+    for cause in ("HTTP 503", "web page"):
+        with pytest.raises(download.DownloadError, match=cause):
+            download.download(f"{server.url}/a", tmp_path / "a")
+    download.download(f"{server.url}/a", tmp_path / "a")
+    assert (tmp_path / "a").read_bytes() == content and server.sent["a"] < 1.1 * len(content)
+    (tmp_path / "a").rename(tmp_path / "a.part")  # as if killed just before its last step
+    download.download(f"{server.url}/a", tmp_path / "a")
+    assert (tmp_path / "a").read_bytes() == content
+
+
+def test_finished_files_are_kept_until_the_set_is_prepared(server, monkeypatch):
+    images, server.files = pretend("mnist", monkeypatch, server.url)
+    server.faults = [None, None, 404]
+    with pytest.raises(UserError, match=r"t10k-images.*HTTP 404"):
+        load_dataset("mnist")
+    np.testing.assert_array_equal(load_dataset("mnist").images(), images)
+    assert server.sent == {name: len(content) for name, content in server.files.items()}
+    assert not list(files.data_folder().rglob("*.gz"))
+
+
+def test_a_wrong_download_is_not_kept(server, monkeypatch):
+    images, right = pretend("cifar10", monkeypatch, server.url)
+    server.files = {name: content[:-50] for name, content in right.items()}
+    with pytest.raises(UserError, match="damaged"):
         load_dataset("cifar10")
-    assert {x.name for x in files.data_folder().rglob("*") if x.is_file()} == {files.LOCK}
-    server.cuts_off = False
+    server.files = right
     np.testing.assert_array_equal(load_dataset("cifar10").images(), images)
+
+
+def test_a_web_page_in_place_of_the_data_is_named(server, monkeypatch):
+    _, server.files = pretend("cifar10", monkeypatch, server.url)
+    server.faults = ["page"]
+    with pytest.raises(UserError, match=r"a web page came from 127\.0\.0\.1"):
+        load_dataset("cifar10")
+    write(preparing.originals_folder("cifar10") / "cifar-10-binary.tar.gz", PAGE)
+    with pytest.raises(UserError, match=r"binary\.tar\.gz is a web page"):
+        load_dataset("cifar10")
 
 
 @pytest.mark.parametrize("listens", [False, True], ids=["refused", "silent"])
 def test_with_no_network_it_says_what_to_do(listens, monkeypatch):
-    monkeypatch.setattr(preparing, "SECONDS_TO_ANSWER", 0.3)
+    monkeypatch.setattr(download, "SECONDS_OF_SILENCE", 0.3)
     with socket.socket() as port:
         port.bind(("127.0.0.1", 0))
         if listens:
