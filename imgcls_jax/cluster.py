@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import socket
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,10 +11,13 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax._src.distributed import global_state
 from jax.experimental.multihost_utils import process_allgather
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from imgcls_jax.errors import UserError
+from imgcls_jax.runtime import devices
+from imgcls_jax.runtime.process import compile_separately
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,9 @@ class Job:
         # The CPU's collectives print to standard output, which is for results.
         sys.stdout = os.fdopen(os.dup(1), "w", buffering=1, encoding="utf-8")
         os.dup2(2, 1)
+        # This service would catch SIGTERM, and leave it to us to ask whether one has come.
+        jax.config.update("jax_enable_preemption_service", False)
+        compile_separately()
         try:
             jax.distributed.initialize(
                 self.coordinator,
@@ -50,11 +57,28 @@ class Job:
             ) from error
         except RuntimeError as error:
             raise UserError(f"Could not join the job. JAX says: {error}") from error
+        _take_own_gpu()
+
+
+def _take_own_gpu() -> None:
+    """Processes that see the same GPUs take one each. JAX does so only under a launcher."""
+    # Through the coordinator, since `gather` would start the devices that are being chosen.
+    store, me = global_state.client, global_state.process_id
+    assert store
+    mine = ascii([socket.gethostname(), os.environ.get("CUDA_VISIBLE_DEVICES")])
+    store.key_value_set(f"imgcls/gpus/{me}", mine)
+    sharers = [
+        process
+        for process in range(global_state.num_processes)
+        if store.blocking_key_value_get(f"imgcls/gpus/{process}", 300_000) == mine
+    ]
+    if len(sharers) > 1 and jax.config.values["jax_cuda_visible_devices"] == "all":
+        jax.config.update("jax_cuda_visible_devices", str(sharers.index(me)))
 
 
 def sharding(*axes: str | None) -> NamedSharding:
     """An axis named "batch" is shared out among the devices. With none, each has a whole copy."""
-    mesh = Mesh(np.array(jax.devices(jax.default_backend())), "batch")
+    mesh = Mesh(np.array(devices.target().devices), "batch")
     return NamedSharding(mesh, PartitionSpec(*axes))
 
 
@@ -99,8 +123,13 @@ def by_leader(action: Callable[[], Any]) -> Any:
     return outcome["result"]
 
 
-def map_shares(function: Callable[[np.ndarray], np.ndarray], count: int) -> np.ndarray:
-    """`function(arange(count))`, with each process computing an equal share of the rows."""
+def own_share(count: int) -> np.ndarray:
+    """This process's part of `arange(count)`. The last is filled up, so that all are as long."""
     processes = jax.process_count()
     shares = np.resize(np.arange(count), (processes, math.ceil(count / processes)))
-    return np.concatenate(gather(function(shares[jax.process_index()])))[:count]
+    return shares[jax.process_index()]
+
+
+def join_shares(rows: np.ndarray, count: int) -> np.ndarray:
+    """All `count` rows, from each process's rows for its `own_share`."""
+    return np.concatenate(gather(rows))[:count]

@@ -77,7 +77,9 @@ class Experiment:
     accumulate: int = 1
     """Compute each batch's gradient in this many slices, one after another, to save memory."""
     precision: Precision = "auto"
-    """Of training arithmetic; weights stay float32. auto: bfloat16 where the hardware has it."""
+    """Of training arithmetic; weights stay float32. auto: bfloat16 where the hardware has it.
+
+    On a recent NVIDIA GPU, float32 means TensorFloat-32."""
     seed: int = 0
     """Decides the weights, the validation images, the order, dropout and augmentation."""
 

@@ -4,12 +4,14 @@ import io
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from PIL import Image
 
 from imgcls_jax import Experiment, models
+from imgcls_jax.runtime import devices
 
 COLOURS = {"blue": (40, 40, 200), "green": (40, 200, 40), "red": (200, 40, 40)}
 
@@ -45,6 +47,10 @@ def tiny_experiment(data, **changes):
     model = partial(models.SimpleCNN, widths=(8,), hidden=16, dropout=0.1)
     settings = {"model": model, "batch_size": 16, "epochs": 5, "learning_rate": 0.02}
     return Experiment(data=str(data), **settings | changes)
+
+
+def accelerator_route():
+    return devices.compile_for(replace(devices.target(), accelerator=True))
 
 
 def python(*args, **options):

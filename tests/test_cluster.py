@@ -100,3 +100,49 @@ def test_without_a_job_to_join(script, photos):
     outside = {name: x for name, x in os.environ.items() if not name.startswith(("SLURM", "OMPI"))}
     done = python(script, "--data", photos, "--process-id", 0, env=outside)
     assert done.returncode == 2 and "--coordinator" in done.stderr
+
+
+JOINING = """
+import json, os, signal, sys, time
+import jax
+from imgcls_jax.cluster import Job
+from imgcls_jax.runtime.process import prepare_process
+
+Job(**json.loads(sys.argv[1])).join()
+prepare_process()
+names = "jax_cuda_visible_devices", "jax_enable_compilation_cache"
+settings = [jax.config.values[name] for name in names]
+print(json.dumps([*settings, jax.process_count(), os.environ["XLA_FLAGS"]]), flush=True)
+time.sleep(60)
+"""
+
+
+@pytest.mark.parametrize(
+    ("launcher", "gpus"),
+    [("by hand", ["0", "1"]), ("by hand, with GPUs chosen", ["all", "all"]), ("Slurm", ["0", "1"])],
+)
+def test_each_process_takes_its_own_gpu_compiles_alone_and_obeys_sigterm(launcher, gpus):
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        address = f"127.0.0.1:{spare.getsockname()[1]}"
+
+    def start(number):
+        job, variables = {"coordinator": address, "processes": 2, "process_id": number}, {}
+        if launcher == "Slurm":  # what srun sets for the manual's script, and a free port
+            job = {"distributed": True}
+            variables = {"SLURM_JOB_ID": 1, "SLURM_STEP_NODELIST": "127.0.0.1", "SLURM_NTASKS": 2}
+            variables |= {"SLURM_PROCID": number, "SLURM_LOCALID": number}
+            variables |= {f"JAX_COORDINATOR_{x}": address for x in ("ADDRESS", "BIND_ADDRESS")}
+        elif "chosen" in launcher:
+            variables = {"CUDA_VISIBLE_DEVICES": number}
+        variables = os.environ | {name: str(value) for name, value in variables.items()}
+        return start_python("-c", JOINING, json.dumps(job), env=variables)
+
+    with ExitStack() as stack:
+        processes = [stack.enter_context(start(number)) for number in (0, 1)]
+        for process in processes:
+            stack.callback(process.kill)
+        for process, gpu in zip(processes, gpus, strict=True):
+            visible, caches, count, flags = json.loads(process.stdout.readline())
+            assert (visible, caches, count) == (gpu, False, 2) and "shard_autotuning=false" in flags
+        processes[1].terminate()
+        assert processes[1].wait(20) == -signal.SIGTERM

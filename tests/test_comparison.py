@@ -140,7 +140,7 @@ def test_seeds_compile_the_step_once(photos, tmp_path, caplog, capsys):
     experiment = tiny_experiment(photos, model=partial(models.MLP, hidden=(11,)), epochs=1)
     with caplog.at_level(logging.DEBUG, "jax._src.compiler"):
         main(experiment, ["--seeds", "3", "--out", str(tmp_path / "out")])
-    steps = [message for message in caplog.messages if "'jit__advance'" in message]
+    steps = [message for message in caplog.messages if "'jit__take_any_steps'" in message]
     assert sum("cache hit" in message for message in steps) == 2
     assert sum("CACHE MISS" in message for message in steps) == 1
     assert "95% interval" in capsys.readouterr().out

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from imgcls_jax.batch import Batch
+from imgcls_jax.layers import mode
 
 
 def cutout(key: PRNGKeyArray, batch: Batch, *, size: float = 0.5, value: float = 0.5) -> Batch:
@@ -15,15 +16,29 @@ def cutout(key: PRNGKeyArray, batch: Batch, *, size: float = 0.5, value: float =
 
 def mixup(key: PRNGKeyArray, batch: Batch, *, alpha: float = 0.2) -> Batch:
     """Blend images, and their labels, by a share drawn from Beta(alpha, alpha)."""
-    share = jax.random.beta(key, alpha, alpha, (len(batch.images),))
+    share = symmetric_beta(key, alpha, len(batch.images))
     return _blend(batch, share[:, None, None, None])
 
 
 def cutmix(key: PRNGKeyArray, batch: Batch, *, alpha: float = 1) -> Batch:
     """Paste in a box of another image, and mix the labels by the area that it really covers."""
     area_key, place_key = jax.random.split(key)
-    area = jax.random.beta(area_key, alpha, alpha, (len(batch.images),))
+    area = symmetric_beta(area_key, alpha, len(batch.images))
     return _blend(batch, _boxes(place_key, batch, jnp.sqrt(area)).astype(jnp.float32))
+
+
+def symmetric_beta(key: PRNGKeyArray, alpha: float, count: int) -> Float[Array, " count"]:
+    """Exact draws from Beta(alpha, alpha), without JAX's rejection loop, which makes a GPU wait.
+
+    If T has Student's t distribution with 2 alpha degrees of freedom, (1 + T / sqrt(2 alpha + T^2))
+    / 2 has this one. T comes from two uniform draws by Bailey's polar method (1994).
+    """
+    if mode.is_plain():  # as in the fingerprints of stored runs
+        return jax.random.beta(key, alpha, alpha, (count,))
+    radius, turn = jax.random.uniform(key, (2, count))
+    weight, cosine = radius ** (1 / jnp.asarray(alpha, jnp.float32)), jnp.cos(2 * jnp.pi * turn)
+    square = (1 - weight) * cosine**2
+    return (1 + jnp.sign(cosine) * jnp.sqrt(square / (weight + square))) / 2
 
 
 def _blend(batch: Batch, share: Float[Array, "n h w 1"]) -> Batch:

@@ -13,9 +13,9 @@ from imgcls_jax import files, terminal
 from imgcls_jax.benchmark.race import OURS, SHARED, matrix_product_ceiling, race
 from imgcls_jax.cli.output import parse, plain_errors, report
 from imgcls_jax.errors import UserError
-from imgcls_jax.layers import device
 from imgcls_jax.reports.drawing import BLUE, figure
 from imgcls_jax.reports.tables import table
+from imgcls_jax.runtime import devices
 
 
 @dataclass(frozen=True)
@@ -63,8 +63,8 @@ def benchmark(flags: Flags, scripts: Path, out: Path) -> dict[str, Any]:
         trace = out / "traces" / script.stem if flags.trace else None
         rows[script.stem] = race(script, changes, flags.rounds, peer_python, trace)
     result = {
-        "device": device.describe_device(),
-        "precision": device.resolve_precision("auto"),
+        "device": devices.describe(),
+        "precision": devices.resolve_precision("auto"),
         "jax": jax.__version__,
         "ceiling_gflops": matrix_product_ceiling(),
         "experiments": rows,

@@ -11,7 +11,7 @@ from imgcls_jax.benchmark.job import load_experiment
 from imgcls_jax.benchmark.worker import Contender
 from imgcls_jax.evaluation.score import count_numbers
 from imgcls_jax.inference import Classify, compute_logits
-from imgcls_jax.layers.process import prepare_process
+from imgcls_jax.runtime.process import prepare_process
 from imgcls_jax.store.graph import export_graph, load_graph
 from imgcls_jax.training.loop import Loop
 from imgcls_jax.training.trainer import make_trainer

@@ -19,7 +19,7 @@ from imgcls_jax import terminal
 from imgcls_jax.benchmark.job import write_job
 from imgcls_jax.benchmark.worker import seconds_each
 from imgcls_jax.errors import UserError
-from imgcls_jax.layers import device
+from imgcls_jax.runtime import devices
 
 # What `prepare_process` does for us, for the tuned peers.
 ALLOCATOR = {
@@ -48,7 +48,7 @@ ENTRIES = {OURS: Entry("ours", {}, {}), "plain Flax": Entry("plain_flax", {}, {}
 def peer_entries(python: str) -> dict[str, Entry]:
     """Those that `python` has. bfloat16 races only on hardware that has it."""
     entries = {"Keras": Entry("with_keras", {}, {}), "PyTorch": Entry("with_torch", {}, {})}
-    best = device.resolve_precision("auto")
+    best = devices.resolve_precision("auto")
     for precision, compiled in dict.fromkeys([("float32", False), (best, False), (best, True)]):
         options = {"tuned": True, "bfloat16": precision == "bfloat16", "compiled": compiled}
         name = f"PyTorch tuned, {precision}" + ", compiled" * compiled
@@ -112,7 +112,7 @@ def matrix_product_ceiling() -> dict[str, float]:
     """The best GFLOP/s of a large product through XLA, by the dtype of its operands."""
     side = 2048 if jax.default_backend() == "cpu" else 8192
     multiply = partial(jnp.dot, preferred_element_type=jnp.float32)
-    compiled = jax.jit(multiply, compiler_options=device.compiler_options())
+    compiled = jax.jit(multiply, compiler_options=devices.compiler_options())
 
     def best(matrix: jax.Array) -> float:
         times = [

@@ -52,8 +52,8 @@ class Evaluate(Reading):
 
     def execute(self) -> None:
         from imgcls_jax import evaluate, open_run
-        from imgcls_jax.layers.process import prepare_process
         from imgcls_jax.reports.tables import result_text
+        from imgcls_jax.runtime.process import prepare_process
 
         prepare_process()
         evaluation = evaluate(open_run(self.run), self.data, self.reading, self.tta)
@@ -74,8 +74,8 @@ class Predict(Reading):
 
     def execute(self) -> None:
         from imgcls_jax import open_run, predict
-        from imgcls_jax.layers.process import prepare_process
         from imgcls_jax.reports.tables import csv_line
+        from imgcls_jax.runtime.process import prepare_process
 
         prepare_process()
         run = open_run(self.run)

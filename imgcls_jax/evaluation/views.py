@@ -1,9 +1,12 @@
 """Test-time augmentation: the mean of the logits over fixed views of each image."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
 from imgcls_jax.data.dataset import Dataset
 from imgcls_jax.inference import Classify, Logits, compute_logits
@@ -35,16 +38,26 @@ def with_views(
     batch_size: int | None = None,
 ) -> Logits:
     """`plain` is the logits of the images as they are."""
-    views = OTHER_VIEWS[tta]
-    total = plain + sum(
-        view.weight * compute_logits(partial(_classify, classify, view), images, batch_size)
-        for view in views
-    )
-    return total / (1 + sum(view.weight for view in views))
+    if not (views := OTHER_VIEWS[tta]):
+        return plain
+
+    def weighted_sum(batch: np.ndarray) -> Any:
+        pairs = zip(views, _transform(batch, tta), strict=True)
+        return sum(view.weight * classify(pixels) for view, pixels in pairs)
+
+    others = compute_logits(weighted_sum, images, batch_size)
+    return (plain + others) / (1 + sum(view.weight for view in views))
 
 
-def _classify(classify: Classify, view: View, images: np.ndarray) -> Logits:
-    (_, height, width, _), start = images.shape, 1 + view.shift
-    padded = np.pad(images, ((0, 0), (1, 1), (1, 1), (0, 0)), "reflect")
-    shifted = padded[:, start : start + height, start : start + width]
-    return classify(shifted[:, :, ::-1] if view.mirrored else shifted)
+@partial(jax.jit, static_argnums=1)
+def _transform(images: Array, tta: TTA) -> list[Array]:
+    """On the device, so that a batch is read and sent there once for all of its views."""
+    _, height, width, _ = images.shape
+    padded = jnp.pad(images, ((0, 0), (1, 1), (1, 1), (0, 0)), "reflect")
+
+    def one(view: View) -> Array:
+        start = 1 + view.shift
+        shifted = padded[:, start : start + height, start : start + width]
+        return shifted[:, :, ::-1] if view.mirrored else shifted
+
+    return [one(view) for view in OTHER_VIEWS[tta]]

@@ -1,7 +1,7 @@
 """Drop-ins for linen's layers, with the same arguments, parameter names and results.
 
-On the CPU they take faster routes, chosen by shape. On any other device, and inside
-`with layers.plain():`, they are linen's own.
+On a CPU they take faster routes, chosen by shape. On an accelerator only the gradient of pooling
+differs from linen's. Inside `with layers.plain():` they are linen's own.
 """
 
 from imgcls_jax.layers.conv import Conv

@@ -20,7 +20,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from imgcls_jax.layers import depthwise, winograd
-from imgcls_jax.layers.mode import is_portable, is_tuned, product_dtype
+from imgcls_jax.layers.mode import is_portable, is_tuned_for_cpu, product_dtype
 from imgcls_jax.layers.products import product, sum_of_outer_products, transposed
 from imgcls_jax.layers.windows import Kernel, Maps, Window, collect, fit, pad, spread
 
@@ -37,14 +37,14 @@ def _route(
     dilations = {*options["lhs_dilation"], *options["rhs_dilation"]}
     usual = maps.ndim == 4 and maps.dtype == jnp.float32 and options["precision"] is None
     usual = usual and dilations == {1} and math.prod(kernel.shape[:2]) <= LARGEST_WINDOW
-    if usual and (is_tuned() or is_portable()):
+    if usual and (is_tuned_for_cpu() or is_portable()):
         (_, height, width, inputs), (rows, columns, _, outputs) = maps.shape, kernel.shape
         if isinstance(padding, str):
             padding = lax.padtype_to_pads((height, width), (rows, columns), strides, padding)
         row_pads, column_pads = map(fit, (height, width), (rows, columns), padding, strides)
         window = Window(rows, columns, row_pads, column_pads, tuple(strides))
         has_output = height + sum(row_pads) >= rows and width + sum(column_pads) >= columns
-        if has_output and options["feature_group_count"] == 1 and is_tuned():
+        if has_output and options["feature_group_count"] == 1 and is_tuned_for_cpu():
             return _dense_conv(maps, kernel, window)
         if has_output and options["feature_group_count"] == inputs == outputs:
             return depthwise.convolve(maps, kernel, window)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from imgcls_jax.layers.mode import is_tuned, product_dtype
+from imgcls_jax.layers.mode import is_tuned_for_cpu, product_dtype
 from imgcls_jax.layers.products import product, transposed
 
 Rows = Float[Array, "batch features"]
@@ -18,7 +18,7 @@ Matrix = Float[Array, "inputs outputs"]
 def _route(x: Array, kernel: Array, dimensions: Any, precision: Any = None) -> Array:
     """Stands in for `lax.dot_general`, as `nn.Dense` calls it."""
     usual = x.ndim == 2 and x.dtype == jnp.float32 and precision is None
-    if is_tuned() and usual and product_dtype() == jnp.bfloat16 and kernel.size >= 2**18:
+    if is_tuned_for_cpu() and usual and product_dtype() == jnp.bfloat16 and kernel.size >= 2**18:
         return _dense(x, kernel)
     return jax.lax.dot_general(x, kernel, dimensions, precision)
 

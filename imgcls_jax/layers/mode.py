@@ -6,6 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from imgcls_jax.runtime import devices
+
 # Unlike a global, a user context is part of jit's cache key, so a change traces afresh.
 _routes = jax.make_user_context(default_value="tuned")
 _bfloat16_products = jax.make_user_context(default_value=False)
@@ -26,8 +28,16 @@ def bfloat16_products(enabled: bool = True) -> AbstractContextManager[Any]:
     return _bfloat16_products(enabled)
 
 
+def is_plain() -> bool:
+    return _routes.value == "plain"
+
+
 def is_tuned() -> bool:
-    return _routes.value == "tuned" and jax.default_backend() == "cpu"
+    return _routes.value == "tuned"
+
+
+def is_tuned_for_cpu() -> bool:
+    return is_tuned() and not devices.target().accelerator
 
 
 def is_portable() -> bool:
@@ -40,4 +50,6 @@ def product_dtype() -> Any:
 
 def materialise(array: jax.Array) -> jax.Array:
     """Have XLA store `array`, where it would compute it again inside each of its consumers."""
+    if is_tuned() and devices.target().accelerator:  # there, memory is dearer than arithmetic
+        return array
     return jax.lax.optimization_barrier(array)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from imgcls_jax.layers.mode import is_tuned, materialise
+from imgcls_jax.layers.mode import is_tuned_for_cpu, materialise
 
 Rows = Float[Array, "rows channels"]
 Channels = Float[Array, " channels"]
@@ -41,7 +41,7 @@ class BatchNorm(nn.BatchNorm):
     @nn.nowrap
     def _has_fast_route(self, x: Array) -> bool:
         usual = self.axis == -1 and self.axis_name is None and self.use_fast_variance
-        return is_tuned() and usual and self.dtype is None and x.dtype == jnp.float32
+        return is_tuned_for_cpu() and usual and self.dtype is None and x.dtype == jnp.float32
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(3,))

@@ -9,16 +9,15 @@ from pathlib import Path
 import jax.numpy as jnp
 import numpy as np
 
-from imgcls_jax import cluster, files, terminal
+from imgcls_jax import cluster, terminal
 from imgcls_jax.errors import Interrupted
 from imgcls_jax.experiment import Experiment
 from imgcls_jax.reports import tables
-from imgcls_jax.running import signals
+from imgcls_jax.running import saving, signals
 from imgcls_jax.running.fingerprint import fingerprint
 from imgcls_jax.running.validation import Validator
-from imgcls_jax.store import checkpoints, folder
+from imgcls_jax.store import folder
 from imgcls_jax.store.checkpoints import Progress, Row
-from imgcls_jax.store.run import CHECKPOINTS, METRICS
 from imgcls_jax.training.loop import Loop
 from imgcls_jax.training.state import TrainState
 from imgcls_jax.training.trainer import Trainer
@@ -31,17 +30,17 @@ def train_and_save(
     trainer, experiment = loop.trainer, loop.trainer.experiment
     with (
         signals.deferred() as signal_received,
-        checkpoints.writer(out / CHECKPOINTS) as save,
+        saving.saver(out, progress.history) as saver,
         terminal.progress(experiment.epochs * trainer.steps_per_epoch) as bar,
     ):
         show_progress = _progress_reporter(trainer, bar)
 
         def should_pause(step: int) -> bool:
             show_progress(step)
+            saver.poll()
             is_due = time.perf_counter() - started >= 60 * experiment.checkpoint_minutes
             return is_due or bool(signal_received())
 
-        _write_metrics(out, progress.history)  # a kill may have left them out of step
         # Each turn trains to the end of an epoch, or to a pause within one, and then saves.
         while not _is_over(experiment, progress, out):
             started = time.perf_counter()
@@ -63,9 +62,9 @@ def train_and_save(
                 row = _epoch_row(trainer, progress, loop.means(sums), measured)
                 progress = _with_epoch(progress, row, experiment.keep_best)
 
-            save(weights, state, progress, wait=bool(experiment.on_epoch))  # which may open the run
+            saver.save(saving.Checkpoint(weights, state, progress), urgent=not ends_epoch)
             if ends_epoch:
-                _announce_epoch(experiment, progress, out)
+                _announce_epoch(experiment, progress, saver, out)
             if cluster.gather(signal_received()).any():
                 break
     if signal := int(cluster.gather(signal_received()).max()):  # also one during the last save
@@ -104,17 +103,15 @@ def _with_epoch(progress: Progress, row: Row, criterion: str) -> Progress:
     return replace(progress, history=[*progress.history, row], best=best, sums=None, seconds=0)
 
 
-def _announce_epoch(experiment: Experiment, progress: Progress, out: Path) -> None:
+def _announce_epoch(
+    experiment: Experiment, progress: Progress, saver: saving.Saver, out: Path
+) -> None:
     row = progress.history[-1]
-    _write_metrics(out, progress.history)
-    if experiment.on_epoch and cluster.is_leader():
-        experiment.on_epoch(out, dict(row))
+    if experiment.on_epoch:
+        saver.wait()  # it may open the run
+        if cluster.is_leader():
+            experiment.on_epoch(out, dict(row))
     folder.say(out, tables.epoch_line(row, experiment.epochs, is_best=progress.best is row))
-
-
-def _write_metrics(out: Path, history: list[Row]) -> None:
-    if history:
-        cluster.by_leader(lambda: files.write_text(out / METRICS, tables.metrics_csv(history)))
 
 
 def _progress_reporter(trainer: Trainer, bar: Callable[[int, str], None]) -> Callable[[int], None]:

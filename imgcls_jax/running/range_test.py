@@ -12,8 +12,8 @@ from imgcls_jax import files
 from imgcls_jax.batch import make_batch
 from imgcls_jax.errors import UserError
 from imgcls_jax.experiment import Experiment
-from imgcls_jax.layers.process import prepare_process
 from imgcls_jax.reports.model_summary import model_summary
+from imgcls_jax.runtime.process import prepare_process
 from imgcls_jax.training.trainer import make_trainer
 
 STEPS = 200

@@ -15,13 +15,13 @@ from imgcls_jax.evaluation.evaluate import evaluate_on
 from imgcls_jax.evaluation.metrics import log_softmax
 from imgcls_jax.experiment import Experiment
 from imgcls_jax.inference import compute_logits_together
-from imgcls_jax.layers import device
-from imgcls_jax.layers.process import prepare_process
 from imgcls_jax.reports import tables
 from imgcls_jax.reports.model_summary import model_summary
 from imgcls_jax.running.epochs import train_and_save
 from imgcls_jax.running.resuming import restore
 from imgcls_jax.running.validation import Validator
+from imgcls_jax.runtime import gpu_advice
+from imgcls_jax.runtime.process import prepare_process
 from imgcls_jax.store import checkpoints, folder, held_out
 from imgcls_jax.store.checkpoints import Progress
 from imgcls_jax.store.config import check_processes_agree, make_config
@@ -67,14 +67,19 @@ def _train(experiment: Experiment, splits: Splits, out: Path, script: Path | Non
     progress = checkpoints.read_progress(out / CHECKPOINTS) or Progress()
     # A checkpoint has all the weights, so a resume does not need pretrained ones again.
     state = trainer.initial_state(only_shapes_matter=progress.step > 0)
-    loop, validator = Loop(trainer, state), Validator(trainer, state, splits)
+    loop = Loop(trainer, state)
+    validator = Validator(trainer, state, splits, loop.room)
 
     cluster.by_leader(lambda: folder.record(out, config, splits))
     if progress.step:
         state, progress = restore(out, progress, trainer, state, validator)
         script = None  # the run keeps the one that took its first step
     cluster.by_leader(lambda: folder.go_on(out, config, validator.graph, script))
-    for text in filter(None, (tables.run_header(out, config), device.unused_gpu_advice(), summary)):
+    advice = (
+        gpu_advice.unused_gpu(),
+        gpu_advice.small_batch((trainer.batch_size, *train.image_shape)),
+    )
+    for text in filter(None, (tables.run_header(out, config), *advice, summary)):
         folder.say(out, text)
     train_and_save(loop, state, progress, validator, out)
 

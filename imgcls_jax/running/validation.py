@@ -1,5 +1,7 @@
 """The model as it would be scored now, run through the graph that the run stores."""
 
+import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,19 +14,37 @@ from imgcls_jax import cluster
 from imgcls_jax.data.splitting import Splits
 from imgcls_jax.errors import UserError
 from imgcls_jax.evaluation.metrics import Outcome
-from imgcls_jax.inference import compute_logits, compute_logits_together, inference_batch_size
+from imgcls_jax.inference import classify_batches, inference_batch_size, padded_batches
 from imgcls_jax.running.calibration import make_calibration
 from imgcls_jax.store.graph import export_graph, load_graph
+from imgcls_jax.training.loader import kept_on_device
 from imgcls_jax.training.state import TrainState
 from imgcls_jax.training.trainer import Trainer
+
+PROBED_IMAGES = 4
 
 Weights = dict[str, Any]
 
 
 class Validator:
-    def __init__(self, trainer: Trainer, state: TrainState, splits: Splits) -> None:
-        self._trainer, self._splits = trainer, splits
-        self._calibrate = make_calibration(trainer)
+    """Images that it needs after every epoch stay on the device, if they fit in `room()` bytes."""
+
+    def __init__(
+        self, trainer: Trainer, state: TrainState, splits: Splits, room: Callable[[], int]
+    ) -> None:
+        self._trainer, self._images = trainer, splits.validation
+        self._calibrate = make_calibration(trainer, room)
+        share = self._images.select(cluster.own_share(len(self._images)))
+        # One size for both uses, so that the graph is compiled once.
+        size = inference_batch_size(trainer.image_shape, len(share) or len(splits.test))
+        size, self._share = max(size, PROBED_IMAGES), len(share)
+        self._batches = kept_on_device(
+            lambda: map(jax.device_put, padded_batches(share, size)),
+            len(share) * math.prod(trainer.image_shape),
+            room,
+        )
+        self._probed = min(PROBED_IMAGES, len(splits.train))
+        self._probe_batch = jax.device_put(next(padded_batches(splits.train, size)))
         self._model, weights = self._finalize(state.variables)
         self.graph = self._export(self._model, weights)
         self._forward = load_graph(self.graph)
@@ -42,10 +62,11 @@ class Validator:
 
     def measure(self, weights: Weights, step: int) -> dict[str, float]:
         """The loss, the accuracy and each metric, if there are validation images."""
-        images, experiment = self._splits.validation, self._trainer.experiment
+        images, experiment = self._images, self._trainer.experiment
         if not len(images):
             return {}
-        outcome = Outcome(images, compute_logits_together(partial(self._forward, weights), images))
+        share = classify_batches(partial(self._forward, weights), self._batches(), self._share)
+        outcome = Outcome(images, cluster.join_shares(share, len(images)))
         logits = jax.device_put(outcome.logits)
         labels = jax.nn.one_hot(images.labels, logits.shape[1])
         means = {
@@ -57,9 +78,7 @@ class Validator:
 
     def probe(self, weights: Weights, step: int) -> list[list[float]]:
         """Logits of a few training images, by which a resume knows that it has the same model."""
-        train = self._splits.train
-        batch = train.images(slice(inference_batch_size(train.image_shape)))  # already compiled
-        logits = compute_logits(partial(self._forward, weights), batch)[:4, :100]
+        logits = np.asarray(self._forward(weights, self._probe_batch))[: self._probed, :100]
         _check_finite(logits, step)
         return logits.tolist()
 

@@ -7,7 +7,7 @@ metadata the Progress so far. All three land together or not at all.
 import logging
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from functools import cache, reduce
@@ -18,7 +18,9 @@ import google_crc32c
 import jax
 import numpy as np
 from orbax.checkpoint import v1 as ocp
+from orbax.checkpoint._src.serialization import tensorstore_utils
 
+from imgcls_jax import files
 from imgcls_jax.errors import UserError
 
 Row = dict[str, float]
@@ -35,50 +37,51 @@ class Progress:
     seconds: float = 0  # likewise
 
 
-@contextmanager
-def writer(folder: Path) -> Iterator[Callable[..., None]]:
-    """Yield `save(weights, state, progress, wait)`, which can write in the background."""
+def write(folder: Path, weights: Any, state: Any, progress: Progress) -> None:
+    """Add a checkpoint, and then remove all but the best and the latest. One process calls this."""
     keep = ocp.training.preservation_policies
     best = keep.BestN(n=1, get_metric_fn=lambda metrics: metrics["step_if_best"])
-    root, context = real_path(folder), ocp.Context()
+    is_best = progress.best and progress.best["step"] == progress.step
+    # Host arrays belong to no device, so they open on any.
+    parts = jax.tree.map(_to_host, {"weights": weights, "training": _by_path(state)})
+    checksums = {name: _checksum(part) for name, part in parts.items()}
+    root, context = real_path(folder), _context()
     # orbax finds the parts of its faster layout by a pattern in which brackets are not escaped.
     context.array.saving.use_ocdbt = "[" not in str(root)
     with _writing(folder):
+        root.mkdir(parents=True, exist_ok=True)
+        if not files.has_locks(root):
+            _write_without_locks()
         checkpointer = ocp.training.Checkpointer(
             root,
             context=context,
             preservation_policy=keep.AnyPreservationPolicy([keep.LatestN(n=1), best]),
             cleanup_tmp_directories=True,
         )
-    under_way: list[Any] = []
-
-    def finish() -> None:
-        if under_way:  # a save holds a thread and open files until its result is asked for
-            under_way.pop().result()
-
-    def save(weights: Any, state: Any, progress: Progress, wait: bool) -> None:
-        # Host arrays belong to no device, so they open on any.
-        parts = jax.tree.map(_to_host, {"weights": weights, "training": _by_path(state)})
-        is_best = progress.best and progress.best["step"] == progress.step
-        checksums = {name: _checksum(part) for name, part in parts.items()}
-        with _writing(folder):
-            finish()
-            response = checkpointer.save_checkpointables_async(
+        with closing(checkpointer):
+            checkpointer.save_checkpointables(
                 progress.step,
                 parts,
                 force=True,  # orbax has its own policy of when to save
                 metrics={"step_if_best": progress.step if is_best else 0},
                 custom_metadata=vars(progress) | {"checksums": checksums},
             )
-            under_way.append(response)
-            if wait:
-                finish()
 
-    try:
-        yield save
-    finally:
-        with _writing(folder), closing(checkpointer):
-            finish()
+
+def _context() -> Any:
+    """By default, orbax waits for every process of a job to make the same call."""
+    context, me = ocp.Context(), jax.process_index()
+    context.multiprocessing.primary_host, context.multiprocessing.active_processes = me, {me}
+    return context
+
+
+def _write_without_locks() -> None:
+    """orbax has no option for this. It is safe, since each file has one writer."""
+    for settings in (
+        tensorstore_utils._BASE_TS_CONTEXT,
+        tensorstore_utils._DEFAULT_OCDBT_TS_CONTEXT,
+    ):
+        settings["file_io_locking"] = {"mode": "none"}  # type: ignore[dict-item]
 
 
 def read_progress(folder: Path) -> Progress | None:
@@ -158,7 +161,8 @@ def _reading(folder: Path, step: int) -> Iterator[Path]:
     _hush_orbax()
     path = real_path(folder) / str(step)
     try:
-        yield path
+        with _context():
+            yield path
     except Exception as error:  # orbax and tensorstore raise many kinds, bare Exception among them
         if max(_steps(folder), default=0) > step and not path.exists():
             raise UserError(f"{path} is gone. If the run is still training, try again.") from error

@@ -16,7 +16,7 @@ from imgcls_jax import cluster
 from imgcls_jax.data.splitting import Splits
 from imgcls_jax.errors import UserError
 from imgcls_jax.experiment import Experiment
-from imgcls_jax.layers import device
+from imgcls_jax.runtime import devices
 from imgcls_jax.store.run import FORMAT_VERSION
 
 # These change no weight. The data is judged by its content, and not by where it is.
@@ -39,8 +39,8 @@ def make_config(experiment: Experiment, name: str, source: str, splits: Splits) 
         },
         "images": {part: len(dataset) for part, dataset in splits.parts.items()},
         **{f"{part}_images_with_copies": count for part, count in splits.overlap().items()},
-        "device": device.describe_device(),
-        "precision": device.resolve_precision(experiment.precision),
+        "device": devices.describe(),
+        "precision": devices.resolve_precision(experiment.precision),
         "versions": {"python": platform.python_version()} | {x: version(x) for x in LIBRARIES},
     }
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from imgcls_jax.batch import Batch
-from imgcls_jax.layers import device
+from imgcls_jax.training.routes import is_fast_in_a_loop
 from imgcls_jax.training.state import TrainState
 
 Result = tuple[Any, Any, Any]  # gradients, sums, and the model's buffers
@@ -45,5 +45,5 @@ def in_slices(
     with jax.disable_jit(False):
         traced = compiled.trace(state, part(0), key)
     zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), traced.out_info[:2])
-    unroll = not device.can_loop_on_device(traced.jaxpr)
+    unroll = not is_fast_in_a_loop(traced.jaxpr)
     return jax.lax.fori_loop(0, slices, add, (*zeros, state.buffers), unroll=unroll)

@@ -11,9 +11,9 @@ from jaxtyping import Array
 
 from imgcls_jax.batch import Augmentation, Batch, PerExample, rescale
 from imgcls_jax.errors import UserError
-from imgcls_jax.layers.device import apply_in_precision
 from imgcls_jax.options import Precision
 from imgcls_jax.training.accumulation import in_slices
+from imgcls_jax.training.routes import apply_in_precision, summing_in_float32, unrolling
 from imgcls_jax.training.state import TrainState
 
 TrainStep = Callable[..., tuple[TrainState, dict[str, Array]]]
@@ -34,9 +34,11 @@ def make_train_step(
 
     `sums` has "loss", "accuracy" and each metric summed over the batch: add them up over any number
     of steps, and divide by "images" once. Its "gradient_norm" costs up to a tenth of a step, and is
-    0 after `with_norm=False`. `accumulate` is the number of slices to take the batch in.
+    0 after `with_norm=False`. `with_gradients=True` adds "gradients". `accumulate` is the number of
+    slices to take the batch in.
     """
     measures = {"loss": loss, "accuracy": _accuracy, **(metrics or {})}
+    update = unrolling(optax.with_extra_args_support(optimizer).update)
 
     def objective(params: Any, state: TrainState, batch: Batch, key: Array) -> tuple[Array, tuple]:
         logits, buffers = apply_in_precision(
@@ -57,12 +59,13 @@ def make_train_step(
         # Over the full batch size, so that an image in a short last batch weighs no more.
         return sums["loss"] / (len(logits) * accumulate), (sums, buffers)
 
+    @summing_in_float32
     def differentiate(state: TrainState, batch: Batch, key: Array) -> tuple[Any, Any, Any]:
         gradients, results = jax.grad(objective, has_aux=True)(state.params, state, batch, key)
         return gradients, *results
 
     def train_step(
-        state: TrainState, batch: Batch, with_norm: bool = True
+        state: TrainState, batch: Batch, with_norm: bool = True, *, with_gradients: bool = False
     ) -> tuple[TrainState, dict[str, Array]]:
         key = jax.random.fold_in(jax.random.wrap_key_data(state.key_data), state.step)
         augment_key, model_key = jax.random.split(key)
@@ -70,18 +73,21 @@ def make_train_step(
             batch = augment(augment_key, batch)
         gradients, sums, buffers = in_slices(differentiate, accumulate, state, batch, model_key)
         sums["images"] = batch.weights.sum()
-        updates, optimizer_state = optax.with_extra_args_support(optimizer).update(
+        updates, optimizer_state = update(
             gradients, state.optimizer_state, state.params, value=sums["loss"] / sums["images"]
         )
         params = optax.apply_updates(state.params, updates)
-        sums["gradient_norm"] = jax.lax.cond(with_norm, _norm, lambda _: jnp.float32(0), gradients)
+        sums["gradient_norm"] = jax.lax.cond(with_norm, norm, lambda _: jnp.float32(0), gradients)
+        if with_gradients:
+            sums["gradients"] = gradients
         state = state.replace(params=params, buffers=buffers, optimizer_state=optimizer_state)
         return state.replace(step=state.step + 1), sums
 
-    return jax.jit(train_step, donate_argnums=0)
+    return jax.jit(train_step, donate_argnums=0, static_argnames="with_gradients")
 
 
-def _norm(gradients: Any) -> Array:
+def norm(gradients: Any) -> Array:
+    """The length of all the gradients together."""
     return optax.tree.norm(gradients).astype(jnp.float32)
 
 

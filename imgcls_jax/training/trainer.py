@@ -16,7 +16,7 @@ from imgcls_jax import cluster
 from imgcls_jax.batch import Batch, make_batch, rescale
 from imgcls_jax.data.dataset import Images, Read, reader
 from imgcls_jax.experiment import Experiment
-from imgcls_jax.training.feed import Order
+from imgcls_jax.training.loader import Order
 from imgcls_jax.training.state import TrainState, create_state
 from imgcls_jax.training.step import TrainStep, make_train_step
 

@@ -5,11 +5,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.special
 from helpers import noise
 from scipy import ndimage
 
 from imgcls_jax import augment
 from imgcls_jax.augment.geometry import affine_transform
+from imgcls_jax.augment.mixing import symmetric_beta
 from imgcls_jax.training import make_batch
 
 ALL = [
@@ -156,3 +158,15 @@ def test_rotation_spans_its_limit_in_degrees():
     rows, columns = np.transpose([ndimage.center_of_mass(x) for x in images]) - 20
     angles = np.rad2deg(np.arctan2(rows, columns))
     assert (angles.min(), angles.max()) == pytest.approx((-30, 30), abs=1.5)
+
+
+@pytest.mark.parametrize("alpha", [0.1, 0.2, 0.5, 1, 8])
+def test_the_share_of_a_mix_has_the_beta_distribution_and_needs_no_loop(alpha):
+    draws = symmetric_beta(jax.random.key(0), alpha, 1_000_000)
+    points = np.array([1e-4, 0.01, *np.linspace(0.05, 0.95, 19), 0.99, 1 - 1e-4])
+    below = np.mean(np.asarray(draws)[:, None] < points, axis=0)
+    np.testing.assert_allclose(below, scipy.special.betainc(alpha, alpha, points), atol=0.002)
+    assert draws.min() >= 0 and draws.max() <= 1
+    batch = make_batch(noise(4, 4, 4, 1), np.arange(4), 4)
+    for mix in (augment.mixup, augment.cutmix):
+        assert "while" not in str(jax.make_jaxpr(mix)(jax.random.key(0), batch))

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from imgcls_jax import layers
-from imgcls_jax.layers import conv, device, mode, winograd
+from imgcls_jax.layers import conv, mode, winograd
+from imgcls_jax.training.routes import is_fast_in_a_loop
 
 pytestmark = pytest.mark.usefixtures("each_device")
 
@@ -105,7 +106,7 @@ def test_a_wide_conv_takes_winograds_route_in_float32_only():
     for rounded in (False, True):
         with mode.bfloat16_products(rounded):
             program = str(jax.make_jaxpr(module.apply)(random_variables(module, x), x))
-        assert ("[36,16,64]" in program) == (mode.is_tuned() and not rounded)
+        assert ("[36,16,64]" in program) == (mode.is_tuned_for_cpu() and not rounded)
 
 
 @pytest.mark.parametrize("inputs", [2, 16])
@@ -137,6 +138,10 @@ def test_dense_with_bfloat16_products_differs_only_by_rounding(shape):
         ((1, 7, 9, 2), (3, 2), (3, 2), "VALID"),
         ((2, 7, 7, 2), (3, 3), (2, 2), "SAME"),
         ((2, 5, 5, 2), (2, 2), None, "VALID"),
+        ((2, 8, 7, 2), (3, 3), (2, 2), ((1, 1), (1, 1))),
+        ((2, 7, 7, 2), (2, 2), (2, 2), "SAME"),
+        ((2, 9, 8, 2), (2, 1), (3, 2), "VALID"),
+        ((2, 9, 8, 2), (5, 5), (2, 2), "VALID"),
     ],
 )
 def test_max_pool(shape, window, strides, padding, ties):
@@ -200,6 +205,6 @@ def test_plain_gives_linens_own_computation():
 
     with layers.plain():
         assert str(program(layers)) == str(program(nn))
-    if jax.default_backend() == "cpu":
-        assert device.can_loop_on_device(program(layers))
-        assert not device.can_loop_on_device(program(nn))
+    if mode.is_tuned_for_cpu():
+        assert is_fast_in_a_loop(program(layers))
+        assert not is_fast_in_a_loop(program(nn))

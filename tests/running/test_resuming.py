@@ -208,7 +208,7 @@ def test_a_save_that_fails_leaves_the_earlier_ones(finished, photos, tmp_path, m
     experiment, out = tiny_experiment(photos), tmp_path / "run"
     stop_at(4, experiment, out, monkeypatch)
     before = saved_steps(out)
-    save = checkpoints.ocp.training.Checkpointer.save_checkpointables_async
+    save = checkpoints.ocp.training.Checkpointer.save_checkpointables
 
     def without_room(*args, **options):
         raise OSError(28, os.strerror(28))

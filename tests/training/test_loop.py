@@ -11,7 +11,7 @@ import pytest
 from helpers import noise, tiny_experiment
 
 from imgcls_jax import UserError, models
-from imgcls_jax.layers import device, mode
+from imgcls_jax.layers import mode
 from imgcls_jax.running.calibration import make_calibration
 from imgcls_jax.training import create_state, loop, make_batch, make_train_step
 from imgcls_jax.training.loop import Loop
@@ -37,8 +37,7 @@ def start(**changes):
     return Loop(trainer, state), state
 
 
-@pytest.mark.usefixtures("each_device")
-def test_an_epoch_is_gradient_descent_over_every_image_once():
+def test_an_epoch_is_gradient_descent_over_every_image_once(each_device):
     runner, state = start(
         model=LINEAR,
         optimizer=optax.sgd,
@@ -63,7 +62,9 @@ def test_an_epoch_is_gradient_descent_over_every_image_once():
     means = runner.means(sums)
     np.testing.assert_allclose(state.params["Dense_0"]["kernel"], weights, atol=1e-5)
     assert means["loss"] == pytest.approx(np.mean(losses), rel=1e-5)
-    assert means["gradient_norm"] == pytest.approx(norms[0], rel=1e-5)
+    # Every tenth step, or else the last of each call, by the share of its batch that is new.
+    norm = norms[0] if each_device == "cpu" else np.average(norms, weights=[8, 8, 5])
+    assert means["gradient_norm"] == pytest.approx(norm, rel=1e-5)
     assert not np.array_equal(runner.trainer.order(0), runner.trainer.order(1))
 
 
@@ -105,19 +106,22 @@ def test_calls_stay_short_however_many_epochs_pass(monkeypatch):
 
 
 def test_a_plain_convolution_is_never_put_in_a_loop_on_the_cpu():
-    assert start()[0]._on_device
-    assert start(model=PlainLinen)[0]._on_device == (jax.default_backend() != "cpu")
+    with jax.default_device("cpu"):
+        assert start()[0].calls.length is None
+        assert start(model=PlainLinen)[0].calls.length == 1
 
 
-def test_statistics_are_sound_after_three_steps():
+def test_statistics_are_sound_after_three_steps(each_route):
     runner, state = start(model=PlainLinen, batch_size=7)
     state, _ = runner.run_epoch(state)
-    measured = make_calibration(runner.trainer)(state.variables)["batch_stats"]["BatchNorm_0"]
+    measured = make_calibration(runner.trainer, runner.room)(state.variables)["batch_stats"][
+        "BatchNorm_0"
+    ]
     assert measured["mean"][0] == pytest.approx(IMAGES.mean() / 255, rel=0.01)
     assert measured["var"][0] == pytest.approx(np.var(IMAGES / 255), rel=0.05)
 
 
-def test_a_non_finite_loss_names_its_step():
+def test_a_non_finite_loss_names_its_step(each_route):
     def poison(key, batch):
         return batch.replace(images=jnp.where(batch.epoch == 1, jnp.nan, batch.images))
 
@@ -140,26 +144,6 @@ def test_the_public_step_learns_and_reuses_its_buffers():
         state, sums = step(state, batch)
     assert sums["accuracy"] == sums["images"] == 6
     assert first.params["Dense_0"]["kernel"].is_deleted()
-
-
-def test_an_accelerator_computes_in_bfloat16_from_float32_weights(monkeypatch):
-    model = models.SimpleCNN(3)
-    images = jnp.ones((2, 4, 4, 1))
-    variables = jax.eval_shape(partial(model.init, train=False), jax.random.key(0), images)
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    apply = partial(device.apply_in_precision, "bfloat16", model, train=False)
-    assert jax.eval_shape(apply, variables, images).dtype == jnp.bfloat16
-    gradients = jax.eval_shape(jax.grad(lambda v: apply(v, images).sum()), variables)
-    assert {leaf.dtype.name for leaf in jax.tree.leaves(gradients)} == {"float32"}
-
-
-def test_an_unused_gpu_is_pointed_out(monkeypatch):
-    monkeypatch.delenv("JAX_PLATFORMS", raising=False)
-    monkeypatch.setattr(jax, "default_backend", lambda: "cpu")
-    monkeypatch.setattr(device.shutil, "which", lambda name: None)
-    assert device.unused_gpu_advice() is None
-    monkeypatch.setattr(device.shutil, "which", lambda name: f"/usr/bin/{name}")
-    assert ".[cuda13]" in device.unused_gpu_advice()
 
 
 def test_the_seed_decides_the_weights_and_the_order():

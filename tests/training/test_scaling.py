@@ -10,7 +10,8 @@ import pytest
 from helpers import noise, tiny_experiment
 
 from imgcls_jax import augment, layers
-from imgcls_jax.training import create_state, feed, loop, make_batch, make_train_step
+from imgcls_jax.runtime import devices
+from imgcls_jax.training import create_state, loader, loop, make_batch, make_train_step
 from imgcls_jax.training.trainer import make_trainer
 
 IMAGES, LABELS = noise(37, 4, 4, 1), np.arange(37, dtype=np.int32) % 3
@@ -25,31 +26,40 @@ def train(should_pause=lambda step: False, **changes):
         state, sums = runner.run_epoch(state, sums, should_pause)
         if state.step % trainer.steps_per_epoch == 0:
             epochs, sums = [*epochs, sums], None
-    return type(runner.feed), jax.device_get(state.variables), epochs
+    return type(runner.loader), jax.device_get(state.variables), epochs
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="only the CPU repeats its bits")
-def test_streamed_and_paused_it_gives_the_same_bits(monkeypatch):
+def test_streamed_and_paused_it_gives_the_same_bits(monkeypatch, each_route):
     kind, *resident = train()
-    assert kind is feed.Resident
-    monkeypatch.setattr(feed, "MOST_RESIDENT_BYTES", IMAGES.nbytes - 1)
-    monkeypatch.setattr(feed, "BYTES_A_STRETCH", IMAGES[:18].nbytes)
+    assert kind is loader.Resident
+    monkeypatch.setattr(devices, "CPU_DATA_BYTES", IMAGES.nbytes - 1)
+    monkeypatch.setattr(loader, "CHUNK_BYTES", IMAGES[:18].nbytes)
     monkeypatch.setattr(loop, "SECONDS_A_CALL", 0)
     kind, *streamed = train(should_pause=lambda step: step in (0, 3, 11))
-    assert kind is feed.Streamed
+    assert kind is loader.Streamed
     np.testing.assert_equal(streamed, resident)
+
+
+def test_a_large_set_reaches_the_device_in_pieces(monkeypatch):
+    sizes, order = [], np.zeros((1, 4), int)
+    monkeypatch.setattr(loader, "UPLOAD_BYTES", IMAGES[:10].nbytes)
+    read = lambda which: sizes.append(len(IMAGES[which])) or IMAGES[which]  # noqa: E731
+    resident = loader.choose_loader(read, len(IMAGES), order, IMAGES.nbytes, 1)
+    np.testing.assert_array_equal(resident.images, IMAGES)
+    assert max(sizes) == 10
 
 
 def test_streaming_reads_only_a_little_ahead():
     read = []
-    streamed = feed.Streamed(lambda which: read.append(which) or IMAGES[which], steps=2)
+    streamed = loader.Streamed(lambda which: read.append(which) or IMAGES[which], steps=2)
     order = np.arange(600).reshape(200, 3) % len(IMAGES)
-    stretches = streamed.stretches(order, start=5)
-    images, stop = next(stretches)
-    stretches.close()
+    chunks = streamed.chunks(order, start=5)
+    images, stop = next(chunks)
+    chunks.close()
     np.testing.assert_array_equal(images, IMAGES[order[4:6]])
     assert stop == 6
-    assert sum(isinstance(which, np.ndarray) for which in read) <= feed.STRETCHES_AHEAD + 2
+    assert sum(isinstance(which, np.ndarray) for which in read) <= loader.PREFETCHED_CHUNKS + 2
 
 
 class Convolutions(nn.Module):
@@ -82,5 +92,5 @@ def test_slices_add_up_to_the_whole_batch_in_less_memory(conv):
         batch = make_batch(noise(64, 32, 32, 1), np.zeros(64, int), 3)
         return step.lower(state, batch).compile().memory_analysis().temp_size_in_bytes
 
-    if jax.default_backend() == "cpu":  # a GPU's convolutions take a workspace of any size
+    if not devices.target().accelerator:  # a GPU's convolutions take a workspace of any size
         assert scratch_bytes(4) < 0.4 * scratch_bytes(1)

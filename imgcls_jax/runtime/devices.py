@@ -1,0 +1,120 @@
+"""The devices that code is compiled for, and the route that it takes on them.
+
+There are two routes. The CPU's has tuned layers, float32 activations and loops of any length. The
+accelerator's has linen's convolutions, the whole model in bfloat16, and loops of a fixed length.
+All code asks `target()` which one applies, so a CPU can run, and test, the accelerator's too.
+"""
+
+import os
+import platform
+import re
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from imgcls_jax.errors import UserError
+from imgcls_jax.options import Precision
+
+# A CPU reports no memory, and gains little from holding what the system's file cache has too.
+CPU_DATA_BYTES = 2**30
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where compiled code runs.
+
+    Attributes:
+        devices: Those of all processes.
+        accelerator: Whether code takes the accelerator's route.
+        memory: The bytes that JAX may use on each device, or None on a CPU.
+    """
+
+    devices: tuple[Any, ...]
+    accelerator: bool
+    memory: int | None = None
+
+    @property
+    def is_cpu(self) -> bool:
+        """Whether the hardware is a CPU, whichever route it takes."""
+        return self.devices[0].platform == "cpu"
+
+
+# Unlike a global, a user context is part of jit's cache key, so a change traces afresh.
+_chosen = jax.make_user_context(default_value=None)
+
+
+def target() -> Target:
+    """The target of `compile_for`, or else all devices of JAX's default kind."""
+    default = jax.config.values["jax_default_device"]
+    return _chosen.value or _default_target(getattr(default, "platform", default))
+
+
+def compile_for(chosen: Target) -> AbstractContextManager[Any]:
+    """Trace for `chosen` inside this block. Its devices may be descriptions, with no hardware."""
+    return _chosen(chosen)
+
+
+@cache
+def _default_target(kind: str | None) -> Target:
+    route = os.environ.get("IMGCLS_ROUTE", "")
+    if route not in ("", "accelerator"):
+        raise UserError(f"IMGCLS_ROUTE must be accelerator or unset, not {route}.")
+    local = jax.local_devices(backend=kind)
+    accelerator = bool(route) or local[0].platform != "cpu"
+    return Target(tuple(jax.devices(kind)), accelerator, min(_memory(local, "bytes_limit")) or None)
+
+
+def _memory(devices: Sequence[Any], figure: str) -> list[int]:
+    return [(device.memory_stats() or {}).get(figure, 0) for device in devices]
+
+
+def room_for_data(reserved: int) -> int:
+    """The bytes of images that may stay on each device: half of what is free beyond `reserved`."""
+    chosen = target()
+    if chosen.memory is None:
+        return CPU_DATA_BYTES
+    local = [device for device in chosen.devices if device.process_index == jax.process_index()]
+    return (chosen.memory - max(_memory(local, "bytes_in_use")) - reserved) // 2
+
+
+def resolve_precision(precision: Precision) -> Precision:
+    """Turn "auto" into bfloat16 where the hardware has instructions for it, else float32."""
+    if precision != "auto":
+        return precision
+    if target().is_cpu:
+        native = target().accelerator or "avx512_bf16" in cpu_info()
+    else:
+        capability = str(getattr(target().devices[0], "compute_capability", ""))
+        native = not re.fullmatch(r"[1-7]\.\d", capability)  # NVIDIA before Ampere emulates it
+    return "bfloat16" if native else "float32"
+
+
+def compiler_options() -> dict[str, Any]:
+    """XLA's options for the training step."""
+    wide = target().is_cpu and "avx512f" in cpu_info()
+    return {"xla_cpu_prefer_vector_width": 512} if wide else {}
+
+
+def describe() -> str:
+    """The hardware in words, such as "4 x NVIDIA H100 80GB HBM3"."""
+    chosen, name = target(), re.search(r"model name\s*: (.*)", cpu_info())
+    kind = chosen.devices[0].device_kind
+    if chosen.is_cpu:
+        route = " on the accelerator's route" * chosen.accelerator
+        kind = f"CPU ({name[1] if name else platform.machine()}){route}"
+    count, processes = len(chosen.devices), jax.process_count()
+    if processes > 1:
+        return f"{count} x {kind} in {processes} processes"
+    return f"{count} x {kind}" if count > 1 else kind
+
+
+@cache
+def cpu_info() -> str:
+    """Linux's description of the processor, or nothing on other systems."""
+    info = Path("/proc/cpuinfo")
+    return info.read_text() if info.exists() else ""
