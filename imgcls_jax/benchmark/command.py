@@ -10,7 +10,8 @@ import jax
 import tyro
 
 from imgcls_jax import files, terminal
-from imgcls_jax.benchmark.race import OURS, SHARED, matrix_product_ceiling, race
+from imgcls_jax.benchmark.entries import OURS, own_entries, peer_entries
+from imgcls_jax.benchmark.race import SHARED, matrix_product_ceiling, one_gpu, race
 from imgcls_jax.cli.output import parse, plain_errors, report
 from imgcls_jax.errors import UserError
 from imgcls_jax.reports.drawing import BLUE, figure
@@ -53,15 +54,15 @@ def main(scripts: Path, args: list[str] | None = None) -> None:
 def benchmark(flags: Flags, scripts: Path, out: Path) -> dict[str, Any]:
     if flags.rounds < 1:
         raise UserError(f"--rounds must be at least 1, not {flags.rounds}.")
-    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = SHARED["XLA_PYTHON_CLIENT_PREALLOCATE"]
+    os.environ.update(SHARED | one_gpu())
     changes = {name: getattr(flags, name) for name in ("data", "batch_size", "image_size")}
     changes = {name: value for name, value in changes.items() if value is not None}
     peer_python = flags.peer_python or (sys.executable if flags.peers else None)
-    rows = {}
+    entries, rows = own_entries() | (peer_entries(peer_python) if peer_python else {}), {}
     for name in flags.experiments:
         script = Path(name) if name.endswith(".py") else scripts / f"{name}.py"
         trace = out / "traces" / script.stem if flags.trace else None
-        rows[script.stem] = race(script, changes, flags.rounds, peer_python, trace)
+        rows[script.stem] = race(script, changes, flags.rounds, entries, trace)
     result = {
         "device": devices.describe(),
         "precision": devices.resolve_precision("auto"),
@@ -89,7 +90,7 @@ def _as_text(result: dict[str, Any]) -> str:
                 f"{row['images_per_second']:,.0f}",
                 f"{row['gflops']:,.0f}",
                 f"{row['compile_seconds']:.1f}",
-                f"{row['peak_host_mib']:,.0f}" if row["peak_host_mib"] else "-",
+                f"{peak:,.0f}" if (peak := row["peak_device_mib"] or row["peak_host_mib"]) else "-",
                 f"{row['inference_images_per_second']:,.0f}",
             )
             for row in rows

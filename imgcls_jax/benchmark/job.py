@@ -1,6 +1,8 @@
 """What every contender is asked to do: an experiment, cut down to a second of its real data."""
 
+import math
 import runpy
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,7 +16,12 @@ from imgcls_jax.batch import make_batch
 from imgcls_jax.benchmark.networks import describe_for_peers
 from imgcls_jax.errors import UserError
 from imgcls_jax.experiment import Experiment
+from imgcls_jax.inference import inference_batch_size
+from imgcls_jax.runtime import devices
 from imgcls_jax.training import create_state, make_train_step
+
+ACCELERATOR_STEPS = 400
+MOST_BYTES = 2**29  # of images, which every contender holds on the one device
 
 
 def load_experiment(script: str, changes: dict[str, Any]) -> Experiment:
@@ -35,10 +42,13 @@ def write_job(folder: Path, script: Path, changes: dict[str, Any], trace: Path) 
     train = experiment.load_splits().train
     classes, batch_size = len(train.class_names), min(experiment.batch_size, len(train))
     cost = _step_cost(experiment, (batch_size, *train.image_shape), classes)
-    cpu_seconds = cost["flops"] / 4e11 + cost["bytes accessed"] / 5e10
-    enough = max(2, round(1 / cpu_seconds)) if jax.default_backend() == "cpu" else 400
-    steps = min(len(train) // batch_size, enough)
-    chosen = np.random.default_rng(0).permutation(len(train))[: steps * batch_size]
+    if devices.target().is_cpu:
+        seconds = cost["flops"] / 4e11 + cost["bytes accessed"] / 5e10
+        steps = min(len(train) // batch_size, max(2, round(1 / seconds)))
+    else:  # a small set is repeated, or the start of an epoch would be most of the time
+        batch_bytes = batch_size * math.prod(train.image_shape)
+        steps = max(2, min(ACCELERATOR_STEPS, MOST_BYTES // batch_bytes))
+    chosen = np.resize(np.random.default_rng(0).permutation(len(train)), steps * batch_size)
     np.save(folder / "images.npy", train.images(chosen))
     np.save(folder / "labels.npy", train.labels[chosen])
     job = {
@@ -46,6 +56,9 @@ def write_job(folder: Path, script: Path, changes: dict[str, Any], trace: Path) 
         "changes": changes,
         "classes": classes,
         "batch_size": batch_size,
+        "inference_batch_sizes": sorted(
+            {batch_size, inference_batch_size(train.image_shape, len(chosen))}
+        ),
         "steps": steps,
         "flops": cost["flops"],
         "learning_rate": experiment.learning_rate,
@@ -55,6 +68,13 @@ def write_job(folder: Path, script: Path, changes: dict[str, Any], trace: Path) 
     }
     files.write_json(folder / "job.json", job)
     return job
+
+
+def device_of(arrays: Any) -> tuple[str, Callable[[], int | None]]:
+    """A JAX contender's `device` and `peak_device_bytes`."""
+    used = list(jax.tree.leaves(arrays)[0].devices())
+    name = used[0].device_kind if len(used) == 1 else f"{len(used)} x {used[0].device_kind}"
+    return name, lambda: (used[0].memory_stats() or {}).get("peak_bytes_in_use")
 
 
 def _step_cost(experiment: Experiment, shape: tuple[int, ...], classes: int) -> dict[str, float]:

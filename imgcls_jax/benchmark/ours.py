@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from imgcls_jax import cluster
-from imgcls_jax.benchmark.job import load_experiment
+from imgcls_jax.benchmark.job import device_of, load_experiment
 from imgcls_jax.benchmark.worker import Contender
 from imgcls_jax.evaluation.score import count_numbers
 from imgcls_jax.inference import Classify, compute_logits
@@ -34,6 +34,7 @@ def build(job: dict[str, Any], images: np.ndarray, labels: np.ndarray, **changes
         graph = export_graph(trainer.model, variables, images.shape[1:], experiment.pixel_range)
         return partial(load_graph(graph), variables)
 
-    return Contender(
-        train, lambda: compute_logits(classify(), images), count_numbers(state.variables)
-    )
+    def infer(batch_size: int) -> object:
+        return compute_logits(classify(), images, batch_size)
+
+    return Contender(train, infer, count_numbers(state.variables), *device_of(state))

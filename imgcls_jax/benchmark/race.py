@@ -10,80 +10,55 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from imgcls_jax import terminal
+from imgcls_jax.benchmark.entries import OURS, Entry
 from imgcls_jax.benchmark.job import write_job
 from imgcls_jax.benchmark.worker import seconds_each
 from imgcls_jax.errors import UserError
 from imgcls_jax.runtime import devices
 
-# What `prepare_process` does for us, for the tuned peers.
-ALLOCATOR = {
-    "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_TRIM_THRESHOLD_": str(2**40),
-    "MALLOC_ARENA_MAX": "1",
-    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
-}
 SHARED = {
     "JAX_ENABLE_COMPILATION_CACHE": "false",  # compilation is one of the things measured
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # several processes share the GPU
     "TF_FORCE_GPU_ALLOW_GROWTH": "true",
+    "KERAS_BACKEND": "tensorflow",
 }
 
 
-class Entry(NamedTuple):
-    module: str
-    options: dict[str, Any]
-    environment: dict[str, str]
-
-
-OURS = "imgcls-jax"
-ENTRIES = {OURS: Entry("ours", {}, {}), "plain Flax": Entry("plain_flax", {}, {})}
-
-
-def peer_entries(python: str) -> dict[str, Entry]:
-    """Those that `python` has. bfloat16 races only on hardware that has it."""
-    entries = {"Keras": Entry("with_keras", {}, {}), "PyTorch": Entry("with_torch", {}, {})}
-    best = devices.resolve_precision("auto")
-    for precision, compiled in dict.fromkeys([("float32", False), (best, False), (best, True)]):
-        options = {"tuned": True, "bfloat16": precision == "bfloat16", "compiled": compiled}
-        name = f"PyTorch tuned, {precision}" + ", compiled" * compiled
-        entries[name] = Entry("with_torch", options, ALLOCATOR)
-    for library in ("keras", "torch"):
-        find = f"import importlib.util as u, sys; sys.exit(u.find_spec('{library}') is None)"
-        if subprocess.run([python, "-c", find], check=False).returncode:
-            terminal.say(f"Not racing {library}, which {python} does not have.")
-            entries = {name: x for name, x in entries.items() if x.module != f"with_{library}"}
-    if not entries:
-        raise UserError('There is no peer to race. Run pip install -e ".[peers]".')
-    if best != "float32":
-        entries[f"{OURS}, float32"] = Entry("ours", {"precision": "float32"}, {})
-    return entries
+def one_gpu() -> dict[str, str]:
+    """The environment in which a process sees only the first of the GPUs that this one sees."""
+    return {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]}
 
 
 def race(
-    script: Path, changes: dict[str, Any], rounds: int, peer_python: str | None, trace: Path | None
+    script: Path,
+    changes: dict[str, Any],
+    rounds: int,
+    entries: dict[str, Entry],
+    trace: Path | None = None,
 ) -> list[dict[str, Any]]:
-    """A row for each contender. With `peer_python`, Keras and PyTorch run in that interpreter."""
+    """A row for each of `entries`, of which ours is one. All must compute on the same device."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         job = write_job(folder, script, changes, trace or folder)
-        if peer_python and job["network"] is None:
+        if job["network"] is None and any(x.python for x in entries.values()):
             terminal.say(f"{script.stem} has no translation to Keras and PyTorch.")
-        entries = ENTRIES | (peer_entries(peer_python) if peer_python and job["network"] else {})
-        workers, first = {}, {}
-        for name, entry in entries.items():
-            terminal.say(f"{script.stem}: starting {name}")
-            python = peer_python if peer_python and entry.module.startswith("with_") else None
-            workers[name] = stack.enter_context(_worker(name, entry, folder, python))
-            first[name] = workers[name]("warm up")
-            if first[name]["count"] != first[OURS]["count"]:
-                raise UserError(f"{name} has built another network than {script.stem}'s.")
+            entries = {name: x for name, x in entries.items() if not x.python}
+        # They load together, and nothing is timed until the last is ready.
+        workers = {x: stack.enter_context(_worker(x, entries[x], folder)) for x in entries}
+        described = {name: ask("describe") for name, ask in workers.items()}
+        check_alike(described)
+        first = {}
+        for name, ask in workers.items():
+            terminal.say(f"{script.stem}: warming up {name}")
+            first[name] = ask("warm up")
         turns = [{name: ask("train") for name, ask in workers.items()} for _ in range(rounds)]
+        memory = {name: ask("memory") for name, ask in workers.items()}
         inference = {name: ask("infer")["seconds"] for name, ask in workers.items()}
         if trace:
             workers[OURS]("trace")
@@ -96,21 +71,36 @@ def race(
         rows.append(
             {
                 "contender": name,
+                "device": described[name]["device"],
                 "step_ms": 1000 * median / job["steps"],
                 "step_ms_by_round": [1000 * seconds / job["steps"] for seconds in passes],
                 "images_per_second": images / median,
                 "gflops": job["flops"] * job["steps"] / median / 1e9,
                 "compile_seconds": max(0, first[name]["seconds"] - median),
-                "peak_host_mib": turns[-1][name]["peak"],
+                **memory[name],
                 "inference_images_per_second": images / inference[name],
             }
         )
     return rows
 
 
+def check_alike(described: dict[str, dict[str, Any]]) -> None:
+    """Refuse a race in which a contender has another network or device than ours."""
+    ours = described[OURS]
+    for name, other in described.items():
+        if other["count"] != ours["count"]:
+            raise UserError(f"{name} has built another network than {OURS}.")
+        if other["device"] != ours["device"]:
+            raise UserError(
+                f"{name} computes on {other['device']} but {OURS} on {ours['device']}, so the race "
+                "would not be fair. Install both for the GPU, or set CUDA_VISIBLE_DEVICES= to race "
+                "on the CPU."
+            )
+
+
 def matrix_product_ceiling() -> dict[str, float]:
     """The best GFLOP/s of a large product through XLA, by the dtype of its operands."""
-    side = 2048 if jax.default_backend() == "cpu" else 8192
+    side = 2048 if devices.target().is_cpu else 8192
     multiply = partial(jnp.dot, preferred_element_type=jnp.float32)
     compiled = jax.jit(multiply, compiler_options=devices.compiler_options())
 
@@ -125,12 +115,12 @@ def matrix_product_ceiling() -> dict[str, float]:
 
 
 @contextmanager
-def _worker(name: str, entry: Entry, folder: Path, python: str | None) -> Iterator[Any]:
+def _worker(name: str, entry: Entry, folder: Path) -> Iterator[Any]:
     """Yield a function that sends a request and returns the answer."""
-    command = [python or sys.executable, "-m", "imgcls_jax.benchmark.worker", str(folder)]
+    command = [entry.python or sys.executable, "-m", "imgcls_jax.benchmark.worker", str(folder)]
     command += [entry.module, json.dumps(entry.options)]
-    environment = os.environ | SHARED | entry.environment
-    if python and python != sys.executable:  # show it this package, and none of our libraries
+    environment = os.environ | SHARED | one_gpu() | entry.environment
+    if entry.python not in (None, sys.executable):  # show it this package, but not our libraries
         with suppress(FileExistsError):
             (folder / "imgcls_jax").symlink_to(Path(__file__).parents[1])
         environment["PYTHONPATH"] = str(folder)

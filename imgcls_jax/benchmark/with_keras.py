@@ -1,32 +1,66 @@
-"""Keras 3 as a contender, through `fit` as the tutorials use it."""
+"""Keras 3 on TensorFlow as a contender, through `fit`: as the tutorials use it, or tuned."""
 
+from functools import cache
 from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 from imgcls_jax.benchmark.worker import Contender
 
 
-def build(job: dict[str, Any], images: np.ndarray, labels: np.ndarray) -> Contender:
-    model = make_model(job, images.shape[1:])
+def build(
+    job: dict[str, Any],
+    images: np.ndarray,
+    labels: np.ndarray,
+    tuned: bool = False,
+    bfloat16: bool = False,
+) -> Contender:
+    keras.config.set_dtype_policy("mixed_bfloat16" if bfloat16 else "float32")
+    if tuned:  # `fit` is given indices, into images that stay on the device
+        pixels, inputs = tf.identity(images), np.arange(len(images), dtype=np.int32)
+        indices = keras.Input((), dtype="int32")
+        picked = keras.layers.Lambda(lambda x: tf.gather(pixels, x), images.shape[1:])(indices)
+        model = _compile(job, indices, picked, steps_per_execution=job["steps"])
+    else:
+        model, inputs = make_model(job, images.shape[1:]), images
+
+    @cache
+    def in_float32() -> keras.Model:
+        keras.config.set_dtype_policy("float32")
+        tf.config.experimental.enable_tensor_float_32_execution(False)
+        twin = make_model(job, images.shape[1:])
+        twin.set_weights(model.get_weights())
+        return twin
+
+    gpus = tf.config.get_visible_devices("GPU")
     return Contender(
-        train=lambda: model.fit(images, labels, batch_size=job["batch_size"], verbose=0),
-        infer=lambda: model.predict(images, batch_size=job["batch_size"], verbose=0),
+        train=lambda: model.fit(inputs, labels, batch_size=job["batch_size"], verbose=0),
+        infer=lambda batch_size: in_float32().predict(images, batch_size=batch_size, verbose=0),
         count=model.count_params(),
+        device=tf.config.experimental.get_device_details(gpus[0])["device_name"] if gpus else "cpu",
+        peak_device_bytes=lambda: (
+            tf.config.experimental.get_memory_info("GPU:0")["peak"] if gpus else None
+        ),
     )
 
 
 def make_model(job: dict[str, Any], image_shape: tuple[int, ...]) -> keras.Model:
+    images = keras.Input(image_shape)
+    return _compile(job, images, images)
+
+
+def _compile(job: dict[str, Any], inputs: Any, images: Any, **options: Any) -> keras.Model:
     network, (low, high), rate = job["network"], job["pixel_range"], job["learning_rate"]
-    inputs = keras.Input(image_shape)
-    scaled = keras.layers.Rescaling((high - low) / 255, low)(inputs)
+    scaled = keras.layers.Rescaling((high - low) / 255, low)(images)
     model = keras.Model(inputs, _apply(network["layers"], scaled))
     is_adam = network["optimizer"] == "adam"
     model.compile(
         keras.optimizers.Adam(rate) if is_adam else keras.optimizers.SGD(rate, network["momentum"]),
         keras.losses.SparseCategoricalCrossentropy(from_logits=True),
         metrics=["accuracy"],
+        **options,
     )
     return model
 

@@ -28,11 +28,9 @@ def build(
 ) -> Contender:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     torch.backends.cudnn.benchmark = tuned
-    torch.backends.cuda.matmul.allow_tf32 = tuned  # as JAX does by default
     layout = torch.channels_last if tuned else torch.contiguous_format
-    pixels = (
-        torch.from_numpy(images).permute(0, 3, 1, 2).contiguous(memory_format=layout).to(device)
-    )
+    on_host = torch.from_numpy(images).permute(0, 3, 1, 2).contiguous(memory_format=layout)
+    pixels = on_host.to(device)
     targets = torch.from_numpy(labels).long().to(device)
     network, (low, high) = job["network"], job["pixel_range"]
 
@@ -48,13 +46,13 @@ def build(
     call = torch.compile(model) if compiled else model
     totals = torch.zeros(2, device=device)
 
-    def forward(batch: torch.Tensor) -> torch.Tensor:
+    def forward(batch: torch.Tensor, bfloat16: bool) -> torch.Tensor:
         scaled = batch.contiguous(memory_format=layout) * ((high - low) / 255)
         with torch.autocast(device, torch.bfloat16, enabled=bfloat16, cache_enabled=not graphed):
             return call(scaled + low if low else scaled).float()
 
     def step(chosen: torch.Tensor) -> None:
-        logits, wanted = forward(pixels[chosen]), targets[chosen]
+        logits, wanted = forward(pixels[chosen], bfloat16), targets[chosen]
         loss = nn.functional.cross_entropy(logits, wanted)
         optimizer.zero_grad()
         loss.backward()
@@ -67,16 +65,22 @@ def build(
 
     def train() -> object:
         model.train()
+        torch.backends.cuda.matmul.allow_tf32 = tuned  # as JAX does by default
         for chosen in torch.randperm(len(pixels), device=device).view(job["steps"], -1):
             quickest_step()(chosen)
         return totals.tolist()
 
-    def infer() -> object:
+    def infer(batch_size: int) -> object:
         model.eval()
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
         with torch.no_grad():
-            return torch.cat([forward(x) for x in pixels.split(job["batch_size"])]).cpu()
+            batches = (x.to(device, non_blocking=True) for x in on_host.split(batch_size))
+            return torch.cat([forward(x, bfloat16=False) for x in batches]).cpu()
 
-    return Contender(train, infer, count)
+    if device == "cpu":
+        return Contender(train, infer, count, "cpu", lambda: None)
+    name = torch.cuda.get_device_name()
+    return Contender(train, infer, count, name, torch.cuda.max_memory_allocated)
 
 
 def _as_cuda_graph(step: Step, batch_size: int) -> Step:

@@ -12,6 +12,7 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +23,17 @@ SECONDS_A_ROUND = 1.0
 
 @dataclass(frozen=True)
 class Contender:
-    """Both functions go once through the job's images, and return only when the device is done."""
+    """`train` and `infer` go once through the job's images, and return when the device is done.
+
+    `infer` takes a batch size. It goes from the host's images to the host's logits in true float32,
+    without TensorFloat-32, because that is how a run is scored.
+    """
 
     train: Callable[[], object]
-    infer: Callable[[], object]
+    infer: Callable[[int], object]
     count: int  # of stored numbers, to prove that all contenders have the same network
+    device: str  # "cpu", or the name of the card that holds the weights
+    peak_device_bytes: Callable[[], int | None]  # None on a CPU
 
 
 def seconds_each(function: Callable[[], object], at_least: float = 0) -> float:
@@ -44,6 +51,11 @@ def peak_mib() -> float | None:
     return int(peak[1]) / 1024 if peak else None
 
 
+def _seconds_when_warm(function: Callable[[], object]) -> float:
+    function()
+    return seconds_each(function, SECONDS_A_ROUND / 2)
+
+
 def serve(folder: Path, module: str, options: dict[str, Any]) -> None:
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # frameworks print to standard output
@@ -53,13 +65,19 @@ def serve(folder: Path, module: str, options: dict[str, Any]) -> None:
         job, np.load(folder / "images.npy"), np.load(folder / "labels.npy"), **options
     )
     for request in map(str.strip, sys.stdin):
-        if request == "warm up":
-            answer = {"seconds": seconds_each(contender.train), "count": contender.count}
+        answer: dict[str, Any]
+        if request == "describe":
+            answer = {"count": contender.count, "device": contender.device}
+        elif request == "warm up":
+            answer = {"seconds": seconds_each(contender.train)}
         elif request == "train":
-            answer = {"seconds": seconds_each(contender.train, SECONDS_A_ROUND), "peak": peak_mib()}
+            answer = {"seconds": seconds_each(contender.train, SECONDS_A_ROUND)}
+        elif request == "memory":
+            peak = contender.peak_device_bytes()
+            answer = {"peak_host_mib": peak_mib(), "peak_device_mib": peak and peak / 2**20}
         elif request == "infer":
-            contender.infer()
-            answer = {"seconds": seconds_each(contender.infer, SECONDS_A_ROUND / 2)}
+            passes = [partial(contender.infer, size) for size in job["inference_batch_sizes"]]
+            answer = {"seconds": min(map(_seconds_when_warm, passes))}
         else:
             import jax
 

@@ -154,7 +154,9 @@ def test_processes_share_one_decoded_copy_and_clear_what_a_killed_one_left(tmp_p
     photos = write_photos(tmp_path / "photos", each=200)
     pixels = load_dataset(photos).pixels.path
     expected = hashlib.sha256(pixels.read_bytes()).hexdigest()
-    left = pixels.parent.rename(pixels.parent.with_name(f"{files.DRAFT}{files.this_machine()}-killed"))
+    left = pixels.parent.rename(
+        pixels.parent.with_name(f"{files.DRAFT}{files.this_machine()}-killed")
+    )
     script = (
         "import hashlib, sys; from imgcls_jax.data.loading import load_dataset; "
         "print(hashlib.sha256(load_dataset(sys.argv[1]).images()).hexdigest())"
