@@ -64,12 +64,13 @@ class Trainer:
             self.optimizer,
             self.image_shape,
             self.experiment.seed,
-            initialise=self._initialise if wanted else None,
+            initialise=self.initialised if wanted else None,
             frozen=self.experiment.frozen,
         )
         return cluster.replicate(state)
 
-    def _initialise(self, variables: dict[str, Any]) -> dict[str, Any]:
+    def initialised(self, variables: dict[str, Any]) -> dict[str, Any]:
+        """The experiment's `initialise`, given a sample of the training images."""
         assert self.experiment.initialise
         height, width, _ = self.image_shape
         count = min(len(self.labels), math.ceil(SAMPLE_PIXELS / (height * width)))
