@@ -41,7 +41,7 @@ def ending(run: Path) -> list:
 def phase(run: Path, data: Path) -> str:
     if any(data.glob(f"decoded/*/*/{files.DRAFT}*")):
         return "writing the data cache"
-    if any(run.glob("checkpoints/*tmp*")):
+    if any(run.glob(f"checkpoints/{files.DRAFT}*")):
         return "writing a checkpoint"
     if not (run / "log.txt").exists():
         return "starting"

@@ -4,8 +4,9 @@ import json
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from imgcls_jax import files
 from imgcls_jax.errors import UserError
@@ -17,13 +18,19 @@ from imgcls_jax.store.run import (
     CONFIG,
     METRICS,
     RESULT,
-    SPLIT,
     read_config,
+    read_result,
+    read_split,
     read_trained,
     runs_inside,
 )
 
 NO_TRAITS = ("seed", "fold", "checkpoint_minutes", "on_epoch")
+
+
+class Comparison(TypedDict):
+    groups: list[dict[str, Any]]
+    cautions: list[str]
 
 
 @dataclass(frozen=True)
@@ -51,35 +58,54 @@ def compare(*folders: str | Path, out: str | Path | None = None) -> dict[str, An
     trained = [run for run in found if (run / METRICS).exists()] or found
     entries = [_read(run) for run in trained]
     groups: dict[str, list[Entry]] = {}
+    tests = {x: n for n, x in enumerate(dict.fromkeys(x.images["test"] for x in entries), start=1)}
     for entry, traits in zip(entries, _differing_traits(entries), strict=True):
-        groups.setdefault(json.dumps(traits), []).append(entry)
+        groups.setdefault(json.dumps([tests[entry.images["test"]], traits]), []).append(entry)
 
-    def rank(key: str) -> float:
+    def rank(key: str) -> tuple[int, float]:
         summary = summarise(_validation(groups[key]).values())
-        return -summary["mean"] if summary else 1
+        return json.loads(key)[0], -summary["mean"] if summary else 1
 
     groups = {key: groups[key] for key in sorted(groups, key=rank)}
-    best = next(iter(groups.values()))
-    rows = [
-        {
-            "rank": place + 1,
-            "settings": json.loads(key),
-            "runs": [str(entry.folder) for entry in group],
-            "validation_accuracy": summarise(_validation(group).values()),
-            "test_accuracy": summarise(_results(group, "test_accuracy")),
-            "score": summarise(_results(group, "score")),
-            "p_value": _p_value(best, group, len(groups)) if place else None,
-        }
-        for place, (key, group) in enumerate(groups.items())
-    ]
+    rows = []
+    for test_set, keys in groupby(groups, lambda key: json.loads(key)[0]):
+        rivals = {key: groups[key] for key in keys}
+        best = next(iter(rivals.values()))
+        rows += [
+            {
+                "test_set": test_set,
+                "rank": place + 1,
+                "settings": json.loads(key)[1],
+                "runs": [str(entry.folder) for entry in group],
+                "validation_accuracy": summarise(_validation(group).values()),
+                "test_accuracy": summarise(_results(group, "test_accuracy")),
+                "score": summarise(_results(group, "score")),
+                "p_value": _p_value(best, group, len(rivals)) if place else None,
+            }
+            for place, (key, group) in enumerate(rivals.items())
+        ]
     cautions = [f"{run} has no finished epoch." for run in found if run not in trained]
     result = {"groups": rows, "cautions": cautions + _cautions(list(groups.values()))}
     if out:
         histories = [[entry.progress.history for entry in group] for group in groups.values()]
         out = Path(out).expanduser()
+        _check_replaceable(out)
         comparison(out / "comparison.png", rows, histories)
         files.write_json(out / "comparison.json", result)
     return result
+
+
+def _check_replaceable(out: Path) -> None:
+    """Only an earlier comparison is."""
+    if not out.exists() or not any(out.iterdir()):
+        files.own_folder(out)
+    elif not files.is_output(out) and any(
+        (out / f"comparison.{x}").exists() for x in ("png", "json")
+    ):
+        try:
+            files.read_json(out / "comparison.json", Comparison)
+        except (UserError, OSError):
+            raise UserError(f"{out} has a comparison of your own. Name another folder.") from None
 
 
 def _runs_in(folder: Path) -> list[Path]:
@@ -92,9 +118,10 @@ def _runs_in(folder: Path) -> list[Path]:
 
 def _read(folder: Path) -> Entry:
     config, progress = read_config(folder), read_trained(folder)
-    result = files.read_json(folder / RESULT) if (folder / RESULT).exists() else {}
-    record = files.read_json(folder / SPLIT)
-    images = {part: hash(tuple(sorted(record[part]))) for part in ("validation", "test")}
+    result = read_result(folder, progress) if (folder / RESULT).exists() else {}
+    record = read_split(folder, progress)
+    parts = {"validation": record["validation"], "test": record["test"]}
+    images = {part: hash(tuple(sorted(digests))) for part, digests in parts.items()}
     return Entry(folder, config, progress, result, images)
 
 
@@ -121,7 +148,7 @@ def _digests(entries: list[Entry]) -> dict[str, list[str]]:
     """Those that can be compared among these runs. One that a run did not record is empty."""
     digests = {"images": [entry.config.get("data_digest", "") for entry in entries]}
     codes = [entry.progress.code or {} for entry in entries]
-    if len({code.get("libraries") for code in codes}) == 1:
+    if len({(code.get("libraries"), code.get("method")) for code in codes}) == 1:
         parts = ["model", "augmentation", "loss"]
         # A split can give one seed a step more than another, which changes the schedule's digest.
         if len({entry.progress.history[0]["step"] for entry in entries}) == 1:
@@ -162,9 +189,11 @@ def _validate_alike(entries: list[Entry]) -> bool:
 
 def _cautions(groups: list[list[Entry]]) -> list[str]:
     entries = [entry for group in groups for entry in group]
+    tests = {entry.images["test"] for entry in entries}
+    alike = [[entry for entry in entries if entry.images["test"] == test] for test in tests]
     conditions = {
-        "The runs have different test images.": len({x.images["test"] for x in entries}) > 1,
-        "Runs of one seed have different validation images.": not _validate_alike(entries),
+        "The runs have different test images. Each test set has its own ranking.": len(alike) > 1,
+        "Runs of one seed have different validation images.": not all(map(_validate_alike, alike)),
         "Runs without validation images are not ranked.": not all(map(_validation, groups)),
         "Runs that repeat a seed count once.": any(
             len({entry.repeat for entry in group}) < len(group) for group in groups

@@ -4,6 +4,7 @@ import inspect
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -13,8 +14,9 @@ import optax
 from tyro.conf import Suppress
 
 from imgcls_jax.batch import Augmentation, PerExample
-from imgcls_jax.data.label_csv import listed_images
+from imgcls_jax.data.leave_out import listed_images
 from imgcls_jax.data.loading import load_dataset
+from imgcls_jax.data.record import read_record
 from imgcls_jax.data.splitting import Splits, split
 from imgcls_jax.errors import UserError
 from imgcls_jax.optimizers import Optimizer
@@ -45,6 +47,8 @@ class Experiment:
     """`(i, k)`: in place of `validation`, hold out part i of k, counted from 0."""
     leave_out: str | None = None
     """A CSV of images not to train on, as imgcls audit writes."""
+    learns_from: tuple[str, ...] = ()
+    """Runs, such as a teacher, whose training images must not validate or test this one."""
     reading: ReadOptions = field(default_factory=ReadOptions)
     augment: Suppress[Augmentation | None] = None
     """`(key, batch)` to a batch."""
@@ -108,8 +112,23 @@ class Experiment:
             seed=self.seed,
             skip_bad=self.reading.skip_bad,
             fold=self.fold,
-            leave_out=listed_images(self.leave_out) if self.leave_out else frozenset(),
+            leave_out=self.left_out(),
+            earlier_runs={str(run): read_record(run) for run in self.earlier_runs()},
         )
+
+    def left_out(self) -> frozenset[str]:
+        """The ids that `leave_out` lists."""
+        return listed_images(self.leave_out) if self.leave_out else frozenset()
+
+    def earlier_runs(self) -> set[Path]:
+        """The folders in `learns_from`, and that of `partial(start_from, run=...)`."""
+        start = partial(self.initialise or dict)
+        is_start = getattr(start.func, "__name__", "") == "start_from" and "run" in start.keywords
+        runs = *self.learns_from, *([start.keywords["run"]] if is_start else [])
+        for run in (folders := {Path(run).expanduser() for run in runs}):
+            if not run.is_dir():
+                raise UserError(f"{run} is not a run folder. Give one like runs/NAME/TIME.")
+        return folders
 
     def check(self) -> None:
         check_image_size(self.image_size)
@@ -136,6 +155,8 @@ class Experiment:
             if not holds:
                 flag = name.replace("_", "-")
                 raise UserError(f"--{flag} must be {wanted}, not {getattr(self, name)}.")
+        if isinstance(self.learns_from, str | Path):
+            raise UserError(f"Give learns_from as a tuple of folders: ({self.learns_from!r},).")
         if isinstance(self.frozen, str):
             raise UserError(f"Give frozen as a tuple of patterns: ({self.frozen!r},).")
         if isinstance(self.model, nn.Module):

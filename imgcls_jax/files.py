@@ -16,6 +16,7 @@ from itertools import count
 from pathlib import Path
 from typing import IO, Any
 
+import msgspec
 import platformdirs
 
 from imgcls_jax.errors import UserError
@@ -35,25 +36,79 @@ def user_cache_folder() -> Path:
 
 
 @contextmanager
-def atomic(target: Path) -> Iterator[Path]:
-    """Yield a path to make a file or folder at, which becomes `target` if the block succeeds."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with tempfile.TemporaryDirectory(prefix=_our_drafts(), dir=target.parent) as scratch:
-            draft = Path(scratch) / target.name
+def atomic(target: Path, *, durable: bool = True) -> Iterator[Path]:
+    """Yield a path to make a file or folder at, which becomes `target` if the block succeeds.
+
+    What is `durable` is on the disk by then, and so survives a power cut.
+    """
+    with _scratch_in(target.parent, target) as scratch:
+        yield (draft := scratch / target.name)
+        for path in (*draft.rglob("*"), draft) if durable else ():
+            _flush(path)
+        draft.replace(target)
+        if durable:
+            _flush(target.parent)
+
+
+@contextmanager
+def filled(out: Path) -> Iterator[Path]:
+    """`atomic` for a folder that the user has named. One that exists, empty, stays that folder."""
+    check_new(out)
+    if not out.exists():
+        with atomic(out.absolute(), durable=False) as draft:
+            draft.mkdir()
             yield draft
-            draft.replace(target)
+        return
+    with _scratch_in(out, out) as scratch:
+        yield scratch
+        for path in scratch.iterdir():
+            path.rename(out / path.name)
+
+
+@contextmanager
+def _scratch_in(folder: Path, target: Path) -> Iterator[Path]:
+    make_folder(folder)
+    try:
+        with tempfile.TemporaryDirectory(prefix=_our_drafts(), dir=folder) as scratch:
+            yield Path(scratch)
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise UserError(f"The disk is too full to write {target}. Make room.") from error
         raise
 
 
+def _flush(path: Path) -> None:
+    file = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(file)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS):  # the drive cannot
+            raise
+    finally:
+        os.close(file)
+
+
+def remove_whole(folder: Path) -> None:
+    """Delete a folder of ours so that a kill leaves no half of it under its name."""
+    with _scratch_in(folder.parent, folder) as scratch:
+        folder.rename(scratch / folder.name)
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except FileExistsError as error:
+        cause = "a link that leads nowhere" if not Path(error.filename).exists() else "a file"
+        raise UserError(
+            f"Cannot make {folder}: {error.filename} is {cause}. Mend or remove it."
+        ) from None
+
+
 @contextmanager
 def built_once(target: Path) -> Iterator[Path]:
     """`atomic` for a folder, where it is no failure if another process gets there first."""
     try:
-        with atomic(target) as draft:
+        with atomic(target, durable=False) as draft:
             yield draft
     except OSError as error:
         if error.errno not in (errno.ENOTEMPTY, errno.EEXIST) or not target.exists():
@@ -63,7 +118,7 @@ def built_once(target: Path) -> Iterator[Path]:
 @contextmanager
 def alone_in(folder: Path, *, wait: bool = True) -> Iterator[None]:
     """Lock `folder`, and clear out the drafts of processes that were killed in it."""
-    folder.mkdir(parents=True, exist_ok=True)
+    make_folder(folder)
     with (folder / LOCK).open("a") as lock:
         if _lock(lock, wait):  # without locks, any draft may be in use
             for draft in folder.glob(f"{DRAFT}*"):
@@ -109,10 +164,11 @@ def _is_abandoned(draft: Path) -> bool:
 def _stamped_folder(name: str) -> Path:
     """Make runs/NAME/TIME, with a number after it if another run has that second."""
     stamp = datetime.now().strftime("%Y-%m-%d_%H-%M-%S")
+    make_folder(Path("runs", name))
     for attempt in count(1):
         folder = Path("runs", name, stamp if attempt == 1 else f"{stamp}_{attempt}")
         try:
-            folder.mkdir(parents=True)
+            folder.mkdir()
         except FileExistsError:
             continue
         return folder
@@ -125,7 +181,7 @@ def new_folder(out: Path | None, name: str) -> Iterator[Path]:
     existed = bool(out and out.exists())
     check_new(out)
     folder = out or _stamped_folder(name)
-    folder.mkdir(parents=True, exist_ok=True)
+    make_folder(folder)
     try:
         yield folder
     finally:
@@ -135,9 +191,17 @@ def new_folder(out: Path | None, name: str) -> Iterator[Path]:
             folder.rmdir()
 
 
+def own_folder(folder: Path) -> None:
+    """Take a folder that is new, empty or an earlier output, in which files may be replaced."""
+    if not os.path.lexists(folder / OUTPUT):
+        check_new(folder)
+        make_folder(folder)
+        mark_as_output(folder)
+
+
 def mark_as_output(folder: Path) -> None:
     with suppress(OSError):  # a full disk has a better message on its way
-        (folder / OUTPUT).touch()
+        (folder / OUTPUT).touch(exist_ok=False)  # which follows no link
 
 
 def is_output(folder: Path) -> bool:
@@ -146,7 +210,7 @@ def is_output(folder: Path) -> bool:
 
 
 def check_new(out: Path | None) -> None:
-    if out and out.exists() and (out.is_file() or any(out.iterdir())):
+    if out and os.path.lexists(out) and (not out.is_dir() or any(out.iterdir())):
         raise UserError(f"{out} already exists. Name a new folder.")
 
 
@@ -168,8 +232,23 @@ def write_json(path: Path, content: Any, indent: int | None = 2) -> None:
     write_text(path, json.dumps(content, indent=indent, ensure_ascii=False) + "\n")
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Path, schema: Any = Any) -> Any:
+    """The whole content, also what `schema` does not mention."""
     try:
-        return json.loads(path.read_text(encoding="utf-8"))
-    except ValueError as error:
-        raise UserError(f"{path} is damaged. Restore it from a copy.") from error
+        content = json.loads(path.read_text(encoding="utf-8"))
+    except (ValueError, RecursionError) as error:
+        raise damaged(path, "it is not JSON") from error
+    return validated(content, schema, path)
+
+
+def validated(content: Any, schema: Any, path: Path) -> Any:
+    """A run's files may come from a stranger, so nothing in them is used before this."""
+    try:
+        msgspec.convert(content, schema)
+    except msgspec.ValidationError as error:
+        raise damaged(path, str(error)) from None
+    return content
+
+
+def damaged(path: Path, cause: str) -> UserError:
+    return UserError(f"{path} is damaged: {cause}. Restore it from a copy.")

@@ -13,9 +13,12 @@ from imgcls_jax.data.dataset import Dataset, Images, reader
 from imgcls_jax.runtime import devices
 
 BYTES_A_PIXEL = 4096  # a generous guess at a network's activations
+LOGITS_A_PIECE = 2**22
 
 Logits = Float[np.ndarray, "n classes"]
 Classify = Callable[[UInt8[np.ndarray, "n h w c"]], Any]
+Keep = Callable[[Logits, slice], np.ndarray]  # some logits, and which images they are of
+Judge = Callable[[Logits, np.ndarray], np.ndarray]  # some logits, and their labels
 
 
 def inference_batch_size(image_shape: tuple[int, ...], count: float = math.inf) -> int:
@@ -37,9 +40,23 @@ def padded_batches(images: Images, size: int) -> Iterator[UInt8[np.ndarray, "siz
         yield batch if len(batch) == size else np.resize(batch, (size, *batch.shape[1:]))
 
 
-def classify_batches(classify: Classify, batches: Iterable[Any], count: int) -> Logits:
-    """The first `count` rows of logits. No batch waits for the results of the one before."""
-    return np.concatenate(jax.device_get([classify(batch) for batch in batches]))[:count]
+def classify_batches(
+    classify: Classify, batches: Iterable[Any], count: int, keep: Keep = lambda logits, _: logits
+) -> np.ndarray:
+    """What `keep` makes of the first `count` rows of logits, which it gets in pieces.
+
+    With thousands of classes, all the logits would not fit in memory. Within a piece, no batch
+    waits for the results of the one before.
+    """
+    kept, waiting, start = [], [], 0
+    for logits in map(classify, batches):
+        waiting.append(logits)
+        rows = len(logits) * len(waiting)
+        if logits.size * len(waiting) >= LOGITS_A_PIECE or start + rows >= count:
+            piece = np.concatenate(jax.device_get(waiting))[: count - start]
+            kept.append(keep(piece, slice(start, start + len(piece))))
+            waiting, start = [], start + rows
+    return np.concatenate(kept)
 
 
 def compute_logits(classify: Classify, images: Images, batch_size: int | None = None) -> Logits:
@@ -48,7 +65,11 @@ def compute_logits(classify: Classify, images: Images, batch_size: int | None = 
     return classify_batches(classify, padded_batches(images, size), len(images))
 
 
-def compute_logits_together(classify: Classify, dataset: Dataset) -> Logits:
-    """`compute_logits`, where every process of the job calls this and reads only its share."""
-    share = dataset.select(cluster.own_share(len(dataset)))
-    return cluster.join_shares(compute_logits(classify, share), len(dataset))
+def judge_each(
+    classify: Classify, dataset: Dataset, judge: Judge, *, together: bool = False
+) -> np.ndarray:
+    """A row from `judge` for each image. `together`: all processes call this and share it."""
+    share = dataset.select(cluster.own_share(len(dataset))) if together else dataset
+    batches = padded_batches(share, inference_batch_size(share.image_shape, len(share)))
+    rows = classify_batches(classify, batches, len(share), lambda x, at: judge(x, share.labels[at]))
+    return cluster.join_shares(rows, len(dataset)) if together else rows

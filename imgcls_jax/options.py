@@ -21,13 +21,29 @@ class ReadOptions:
     label_key: str | None = None
     """The TFRecord feature, CSV column or .npz array that holds the labels."""
     raw_shape: tuple[int, int, int] | None = None
-    """Height, width and channels of flat pixels that are stored without a shape."""
+    """Of flat pixels: height, width and channels, or channels first, as in CIFAR's 3 32 32."""
     skip_bad: bool = False
     """Leave out, and count, the images that cannot be used."""
+    split_key: str | None = None
+    """The column, feature or array that says train, val or test. none: ignore columns and lists."""
+    group_key: str | None = None
+    """The column, feature or array, such as a patient's id, whose images stay in one split."""
+    class_level: int | None = None
+    """Which folders are the classes, apart from splits: 1 for the top ones, 2 for the next."""
 
     def __post_init__(self) -> None:
         if self.raw_shape and min(self.raw_shape) < 1:
             raise UserError(f"--raw-shape must be three numbers above 0, not {self.raw_shape}.")
+        if self.class_level is not None and self.class_level < 1:
+            raise UserError(f"--class-level must be at least 1, not {self.class_level}.")
+
+    @property
+    def ignores_splits(self) -> bool:
+        return self.split_key == "none"
+
+    @property
+    def split_column(self) -> str | None:
+        return None if self.ignores_splits else self.split_key
 
 
 def check_image_size(size: int | None) -> None:

@@ -13,7 +13,7 @@ from imgcls_jax import cluster
 from imgcls_jax.inference import inference_batch_size
 from imgcls_jax.running.calibration import make_averaging_step
 from imgcls_jax.runtime import devices
-from imgcls_jax.store.graph import export_graph
+from imgcls_jax.store.graph import export_graph, load_graph
 from imgcls_jax.training.calls import Calls, Data, Totals
 from imgcls_jax.training.loader import Resident, Streamed
 from imgcls_jax.training.loop import STATE_COPIES
@@ -124,5 +124,5 @@ class Programs:
         with devices.compile_for(self.target):
             size = inference_batch_size(self.shape[1:])
             images = jax.ShapeDtypeStruct((size, *self.shape[1:]), np.uint8)
-            forward = jax.jit(jax.export.deserialize(bytearray(stored)).call)
+            forward = jax.jit(load_graph(stored))
             return forward.lower(*self.placed((weights, images))).compile()

@@ -1,6 +1,8 @@
 """Small data sets and models that tests make for themselves."""
 
+import csv
 import io
+import signal
 import subprocess
 import sys
 import time
@@ -8,10 +10,13 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import pytest
 from PIL import Image
 
-from imgcls_jax import Experiment, models
+from imgcls_jax import Experiment, models, run
+from imgcls_jax.errors import Interrupted
 from imgcls_jax.runtime import devices
+from imgcls_jax.training import loop
 
 COLOURS = {"blue": (40, 40, 200), "green": (40, 200, 40), "red": (200, 40, 40)}
 
@@ -43,10 +48,44 @@ def write_photos(folder, each=20, colours=COLOURS, seed=0):
     return folder
 
 
+def write_scans(folder):
+    """train/ and val/, of 16-bit files that use 12 bits. A class is the place of a stripe."""
+    for number in range(60):
+        pixels = noise(8, 8, seed=number).astype(np.uint16) * 4
+        pixels[3 * (number % 3) :][:2] += 3000
+        side = "train" if number < 48 else "val"
+        write(folder / side / "abc"[number % 3] / f"{number}.png", encode(pixels))
+    return folder
+
+
+def write_table(path, *rows):
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows(rows)
+    return path
+
+
 def tiny_experiment(data, **changes):
     model = partial(models.SimpleCNN, widths=(8,), hidden=16, dropout=0.1)
     settings = {"model": model, "batch_size": 16, "epochs": 5, "learning_rate": 0.02}
     return Experiment(data=str(data), **settings | changes)
+
+
+def stop_at(step, experiment, out, monkeypatch):
+    """Press Ctrl-C while that step is under way."""
+    run_epoch = loop.Loop.run_epoch
+
+    def pressing(self, state, sums, should_pause):
+        def ask(done):
+            if done == step - 1:
+                signal.raise_signal(signal.SIGINT)
+            return should_pause(done)
+
+        return run_epoch(self, state, sums, ask)
+
+    with monkeypatch.context() as patch, pytest.raises(Interrupted):
+        patch.setattr(loop, "SECONDS_A_CALL", 0)
+        patch.setattr(loop.Loop, "run_epoch", pressing)
+        run(experiment, out)
 
 
 def accelerator_route():

@@ -121,6 +121,7 @@ def test_the_verdict_follows_the_p_value(chance, verdict):
     def group(rank, accuracy):
         figures = {"validation_accuracy": summarise([accuracy]), "test_accuracy": None}
         return {
+            "test_set": 1,
             "rank": rank,
             "settings": {},
             "runs": [],

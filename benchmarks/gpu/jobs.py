@@ -19,14 +19,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from experiments import cifar10_fast
-from imgcls_jax import files, models
+from experiments import cifar10_fast, cifar10_quick
+from imgcls_jax import files
 from imgcls_jax.benchmark.entries import OURS, Entry, own_entries, peer_entries
 from imgcls_jax.benchmark.race import race
 from imgcls_jax.cli.output import plain_errors
 from imgcls_jax.data.splitting import Splits
 from imgcls_jax.errors import UserError
-from imgcls_jax.evaluation.views import with_views
+from imgcls_jax.evaluation.views import mean_of_views
 from imgcls_jax.inference import compute_logits
 from imgcls_jax.running.validation import Validator
 from imgcls_jax.runtime import devices, gpu_advice
@@ -165,8 +165,7 @@ def our_recipe(settings: Settings, _: str) -> Rows:
     jax.config.update("jax_enable_compilation_cache", False)
     experiment, splits = cifar10_fast.experiment, settings.splits()
     if settings.small:
-        narrow = partial(models.WhitenedCNN, widths=(24, 24, 24))
-        experiment = replace(experiment, model=narrow, epochs=2, batch_size=50)
+        experiment = replace(cifar10_quick.experiment, epochs=8, batch_size=50, learning_rate=0.04)
     images, test_images, trials = splits.train.images(), splits.test.images(), []
     for seed in range(2 if settings.small else 1 + WARM_SEEDS):
         trainer = make_trainer(replace(experiment, seed=seed), images, splits.train.labels, 10)
@@ -184,12 +183,11 @@ def our_recipe(settings: Settings, _: str) -> Rows:
             state, _sums = loop.run_epoch(state)
         weights = jax.block_until_ready(validator.weights(state, calibrated=True))
         trained, classify = time.perf_counter(), partial(forward, weights)
-        logits = with_views(
-            compute_logits(classify, test_images), classify, test_images, experiment.tta
-        )
+        logits = compute_logits(partial(mean_of_views, classify, experiment.tta), test_images)
         accuracy = float(np.mean(logits.argmax(1) == splits.test.labels))
         trials.append((accuracy, trained - started, time.perf_counter() - started))
-    return [_summary("cifar10_fast", devices.target().devices[0].device_kind, trials)]
+    name = "cifar10_quick" if settings.small else "cifar10_fast"
+    return [_summary(name, devices.target().devices[0].device_kind, trials)]
 
 
 def airbench(settings: Settings, mode: str) -> Rows:

@@ -24,7 +24,8 @@ def signatures(images: UInt8[np.ndarray, "n h w c"]) -> Signatures:
         np.cos(np.pi * np.outer(frequency, np.arange(side) + 0.5) / side, dtype=np.float32)
         for side in images.shape[1:3]
     )
-    luma = np.array([0.299, 0.587, 0.114] if images.shape[-1] == 3 else [1], np.float32)
+    bands = images.shape[-1]
+    luma = np.array([0.299, 0.587, 0.114] if bands == 3 else [1 / bands] * bands, np.float32)
     brightness = (images.reshape(-1, len(luma)).astype(np.float32) @ luma).reshape(images.shape[:3])
     spectra = down @ (brightness - brightness.mean((1, 2), keepdims=True)) @ across.T
     # A picture's amplitudes fall as 1/f. Unless that is undone, any two horizons look alike.

@@ -10,7 +10,7 @@ import numpy as np
 from imgcls_jax.audit import duplicates
 from imgcls_jax.audit.suspects import Finding, find_suspects
 from imgcls_jax.data.dataset import UNLABELLED, Dataset
-from imgcls_jax.data.splitting import split
+from imgcls_jax.data.splitting import with_test_split
 from imgcls_jax.errors import UserError
 
 MOST_BLANK_RANGE = 8  # between a channel's darkest and brightest pixel, of 255
@@ -31,17 +31,17 @@ def find_faults(dataset: Dataset, run: Path | None = None) -> dict[str, Any]:
         suspects[kind] = [image(x["row"]) | x for x in suspects[kind]]
     ranges, signatures, colours = _measure(dataset)
     # What is left of a blank image is noise, and exact copies need to be searched for only once.
-    searched = np.unique(dataset.digests, return_index=True)[1]
+    searched = np.unique(dataset.pictures, return_index=True)[1]
     searched = np.sort(searched[ranges[searched] > MOST_BLANK_RANGE])
     near = duplicates.of_one_colour(searched[duplicates.near_pairs(signatures[searched])], colours)
-    pairs = np.concatenate([duplicates.exact_pairs(dataset.digests), near])
+    pairs = np.concatenate([duplicates.exact_pairs(dataset.pictures), near])
     is_unlabelled = (dataset.labels == UNLABELLED) & (dataset.splits != "test")
     groups = []
     for rows in duplicates.groups(pairs, len(dataset)):
         parts = set(dataset.splits[rows].tolist())
         groups.append(
             {
-                "exact": len(set(dataset.digests[rows].tolist())) == 1,
+                "exact": len(set(dataset.pictures[rows].tolist())) == 1,
                 "labels_conflict": len(set(dataset.labels[rows].tolist()) - {UNLABELLED}) > 1,
                 "leaks_test": "test" in parts and len(parts) > 1,
                 "images": [image(row) for row in rows],
@@ -93,7 +93,8 @@ def _with_test_split(dataset: Dataset) -> Dataset:
     """Where the data has no test images, mark those that every run would hold out."""
     labelled = replace(dataset.select(dataset.labels != UNLABELLED), problems=())
     try:
-        is_test = np.isin(dataset.rows, split(labelled, validation=0).test.rows)
+        drawn = with_test_split(labelled)
+        is_test = np.isin(dataset.rows, drawn.rows[drawn.splits == "test"])
     except UserError:  # no run could train on it, but it can still be audited
         return dataset
     return replace(dataset, splits=np.where(is_test, "test", dataset.splits))

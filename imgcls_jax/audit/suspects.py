@@ -18,14 +18,18 @@ Finding = dict[str, Any]
 def find_suspects(dataset: Dataset, run: Path) -> dict[str, Any]:
     """Likely wrong labels and images that fit no class, each with the likeliest first."""
     names, by_digest = held_out.read(run)
-    places = np.array([*(names.index(x) if x in names else -1 for x in dataset.class_names), -1])
+    place_of = {name: place for place, name in enumerate(names)}
+    places = np.array([*(place_of.get(name, -1) for name in dataset.class_names), -1])
     is_judged = np.isin(dataset.digests, list(by_digest)) & (places[dataset.labels] != UNLABELLED)
     rows = np.flatnonzero(is_judged & (dataset.splits != "test"))
     if not len(rows):
         raise UserError(f"{run} has predictions for no image of {dataset.name}. Name its own data.")
-    probabilities = np.stack([by_digest[digest] for digest in dataset.digests[rows]])
-    labels, predicted = places[dataset.labels[rows]], probabilities.argmax(1)
-    given, highest = probabilities[np.arange(len(rows)), labels], probabilities.max(1)
+    opinions, labels = [by_digest[x] for x in dataset.digests[rows]], places[dataset.labels[rows]]
+    predicted = np.array([max(opinion, key=opinion.__getitem__) for opinion in opinions])
+    given, highest = (
+        np.array([x.get(place, 0.0) for x, place in zip(opinions, chosen.tolist(), strict=True)])
+        for chosen in (labels, predicted)
+    )
 
     def describe(place: int) -> Finding:
         return {
@@ -43,5 +47,5 @@ def find_suspects(dataset: Dataset, run: Path) -> dict[str, Any]:
             describe(i) | {"confident": bool(highest[i] >= CONFIDENT_ODDS * given[i])}
             for i in disputed
         ],
-        "strangers": [describe(i) for i in np.argsort(highest, kind="stable")[:STRANGERS]],
+        "strangers": [describe(int(i)) for i in np.argsort(highest, kind="stable")[:STRANGERS]],
     }

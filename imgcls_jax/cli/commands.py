@@ -132,7 +132,7 @@ class Inspect(OnImages):
     """Show a data set's shapes, counts and bad files, and draw samples of it."""
 
     out: Path | None = None
-    """The folder for the figures. None: runs/inspect/NAME."""
+    """A new folder for the figures, or an earlier one. None: runs/inspect/NAME."""
     show_class: str | None = None
     """The class to draw a grid of. None: the first."""
 
@@ -142,11 +142,7 @@ class Inspect(OnImages):
 
         dataset = load_dataset(self.data, self.reading, self.image_size)
         out = self.out or Path("runs", "inspect", re.sub(r"\W+", "_", Path(dataset.name).name))
-        is_ours = not (self.out and self.out.exists())
-        facts = inspect_dataset(dataset, out, self.show_class)
-        if is_ours:
-            files.mark_as_output(out)
-        report(facts, inspection_text, self.json)
+        report(inspect_dataset(dataset, out, self.show_class), inspection_text, self.json)
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,18 @@ import json
 import os
 import re
 import sys
+import sysconfig
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr
+from itertools import dropwhile
+from pathlib import Path
 from typing import Any
 
 import tyro
 
 from imgcls_jax import terminal
-from imgcls_jax.errors import Interrupted, UserError
+from imgcls_jax.errors import Interrupted, UserError, memory_explained
 
 
 def parse(spec: Any, args: list[str] | None = None, **options: Any) -> Any:
@@ -42,14 +46,26 @@ def plain_errors() -> Iterator[None]:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # a redirected CSV is the same in every locale
     try:
-        yield
+        with memory_explained("Close other programs, or use a smaller --image-size."):
+            yield
     except BrokenPipeError:  # the reader, such as `head`, has all that it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
     except (UserError, OSError) as error:
+        if isinstance(error, OSError) and _came_through_users_code(error):
+            raise
         terminal.say(f"Error: {error}")
         sys.exit(2)
     except Interrupted as stop:
         sys.exit(128 + stop.signal)
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def _came_through_users_code(error: Exception) -> bool:
+    """Whether we called a function of the user's, such as a model or `on_epoch`, that raised it."""
+    ours = str(Path(__file__).parents[1])
+    libraries = ours, *map(sysconfig.get_path, ("stdlib", "purelib", "platlib"))
+    names = [frame.filename for frame in traceback.extract_tb(error.__traceback__)][1:]
+    called = dropwhile(lambda name: not name.startswith(ours), names)
+    return any(name.endswith(".py") and not name.startswith(libraries) for name in called)

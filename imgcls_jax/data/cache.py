@@ -1,7 +1,10 @@
 """The decoded copy of a source: raw uint8 pixels beside a JSON index."""
 
+import os
 import shutil
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,47 +15,67 @@ import pillow_heif
 
 from imgcls_jax import files, terminal
 from imgcls_jax.data.dataset import UNLABELLED, Dataset, PixelFile
-from imgcls_jax.data.decode import Decoded, Shape, choose_shape, decode_all
-from imgcls_jax.data.source import Problem, Source, list_problems, name_classes, set_aside
+from imgcls_jax.data.decode import Decoded, Shape, choose_bits, choose_shape, decode_all
+from imgcls_jax.data.identity import group_together, kinship
+from imgcls_jax.data.image import UnknownDepth
+from imgcls_jax.data.source import DENIED, Problem, Source, list_problems, name_classes, set_aside
 from imgcls_jax.errors import UserError
 from imgcls_jax.options import ReadOptions
 
-VERSION = 2  # raise it whenever a reader would now give other pixels, labels or problems
+VERSION = 3  # raise it whenever a reader would now give other pixels, labels or problems
 
 
-def cached(name: str, source: Source, reading: ReadOptions, size: int | Shape | None) -> Dataset:
-    home = files.data_folder() / "decoded" / _hash([name, replace(reading, skip_bad=False)])
+def cached(
+    name: str,
+    source: Source,
+    reading: ReadOptions,
+    size: int | Shape | None,
+    bits: int | None = None,
+) -> Dataset:
+    """`bits` is the depth of any 16-bit files. Without it, the data's own is found."""
+    key = _hash([name, replace(reading, skip_bad=False), os.getuid()])  # each copy is private
     versions = VERSION, PIL.__version__, pillow_heif.__version__
-    current = home / _hash([*versions, *map(_stamp, source.files)])
-    shape = size if isinstance(size, tuple) else _remembered_shape(current, source, size)
-    folder = current / "x".join(map(str, shape))
+    current = files.data_folder() / "decoded" / key / _hash([*versions, *map(_stamp, source.files)])
+    if not isinstance(size, tuple):
+        side, note = size, current / f"shape-for-{size}.json"
+        size = tuple(_remembered(note, lambda: choose_shape(source.read(), side)))
+    if not (current / "bits.json").exists():
+        with suppress(UnknownDepth):  # most data has no 16-bit file, and is read only once
+            return _decoded(current, name, source, size, None)
+    own_bits = _remembered(current / "bits.json", lambda: choose_bits(source.read()))
+    return _decoded(current, name, source, size, bits or own_bits)
+
+
+def _decoded(current: Path, name: str, source: Source, shape: Shape, bits: int | None) -> Dataset:
+    # The format takes nothing but numbers, since this folder may be deleted.
+    folder = current / "{:d}x{:d}x{:d}x{:d}".format(*shape, bits or 0)
     if not _is_whole(folder):
         with files.alone_in(current):  # of processes that start together, one decodes
             # Listed first: a machine that our lock does not reach may finish `folder` at any time.
-            existing = {*home.glob("*"), *current.glob(folder.name)} - {current}
+            existing = {*current.parent.glob("*"), *current.glob(folder.name)} - {current}
             if not _is_whole(folder):
                 for outdated in existing:
                     shutil.rmtree(outdated, ignore_errors=True)
                 with files.built_once(folder) as draft:
-                    _write(draft, decode_all(source.read(), shape), name)
-    return _open(folder, name, shape)
+                    _write(draft, decode_all(source.read(), shape, bits), source, name)
+    return _open(folder, name, shape, bits)
 
 
-def _remembered_shape(folder: Path, source: Source, size: int | None) -> Shape:
-    note = folder / f"shape-for-{size}.json"
+def _remembered(note: Path, find: Callable[[], Any]) -> Any:
     if not note.exists():
-        shape = choose_shape(source.read(), size)
-        with files.alone_in(folder):
-            files.write_json(note, shape)
-    return tuple(files.read_json(note))
+        found = find()
+        with files.alone_in(note.parent):
+            files.write_json(note, found)
+    return files.read_json(note)
 
 
-def _write(folder: Path, items: Iterable[Decoded | Problem], name: str) -> None:
+def _write(folder: Path, items: Iterable[Decoded | Problem], source: Source, name: str) -> None:
     folder.mkdir(mode=0o700)  # these are copies of images that may be private
     rows: list[tuple] = []
     problems: list[Problem] = []
     names: dict[int | str, str | None] = {}
     whys: set[str] = set()
+    remarks: Counter[str | None] = Counter()
     with (folder / "pixels.u8").open("wb") as file, terminal.progress() as bar:
         for item in set_aside(items, problems):
             example = item.example
@@ -68,7 +91,8 @@ def _write(folder: Path, items: Iterable[Decoded | Problem], name: str) -> None:
                 problems.append(Problem(example.id, reason, example.split))
                 continue
             file.write(item.pixels.tobytes())
-            rows.append((example.id, item.digest, example.label, example.split))
+            rows.append((example.id, item.identity, kinship(example), example.label, example.split))
+            remarks[item.remark] += 1
             if len(rows) % 256 == 0:
                 bar(len(rows), f"decoding {name}: {len(rows):,} images")
         size = file.tell()
@@ -77,22 +101,38 @@ def _write(folder: Path, items: Iterable[Decoded | Problem], name: str) -> None:
     class_of = name_classes(names)
     class_names = list(dict.fromkeys(class_of.values()))
     places = {class_name: place for place, class_name in enumerate(class_names)}
-    ids, digests, labels, splits = zip(*rows, strict=True)
+    ids, identities, kin, labels, splits = zip(*rows, strict=True)
+    groups = group_together(identities, kin)
     index = {
         "class_names": class_names,
         "ids": ids,
-        "digests": digests,
+        "digests": [identity.digest for identity in identities],
+        # Most are the same as the column before, and a shorter index opens sooner.
+        "pictures": {i: x.picture for i, x in enumerate(identities) if x.picture != x.digest},
+        "groups": {i: x for i, x in enumerate(groups) if x != identities[i].picture},
         "labels": [UNLABELLED if label is None else places[class_of[label]] for label in labels],
         "splits": splits,
         "problems": problems,
         "why_unlabelled": ", or ".join(sorted(whys)[:3]),
+        "doubt": source.doubt(),
+        "remarks": {remark: count for remark, count in remarks.items() if remark},
     }
     files.write_json(folder / "index.json", index, indent=None)
-    files.write_json(folder / "size.json", size)
+    denied = {problem.id for problem in problems if problem.reason == DENIED}
+    examples = set_aside(source.read() if denied else (), [])
+    paths = [str(example.image) for example in examples if example.id in denied]
+    files.write_json(folder / "checks.json", {"size": size, "denied": paths})
 
 
-def _open(folder: Path, name: str, shape: Shape) -> Dataset:
+def _open(folder: Path, name: str, shape: Shape, bits: int | None) -> Dataset:
+    def changed(column: np.ndarray, changes: dict[str, str]) -> np.ndarray:
+        column = column.copy()
+        column[list(map(int, changes))] = list(changes.values())
+        return column
+
     index = files.read_json(folder / "index.json")
+    digests = np.array(index["digests"])
+    pictures = changed(digests, index["pictures"])
     return Dataset(
         name=name,
         class_names=tuple(index["class_names"]),
@@ -100,20 +140,27 @@ def _open(folder: Path, name: str, shape: Shape) -> Dataset:
         rows=np.arange(len(index["ids"])),
         labels=np.array(index["labels"], np.int32),
         ids=np.array(index["ids"], object),
-        digests=np.array(index["digests"]),
-        splits=np.array(index["splits"]),
+        digests=digests,
+        pictures=pictures,
+        groups=changed(pictures, index["groups"]),
+        splits=np.array(index["splits"], "U10"),
         problems=tuple(Problem(*problem) for problem in index["problems"]),
         why_unlabelled=index["why_unlabelled"],
+        doubt=index["doubt"],
+        remarks=index["remarks"],
+        bits=bits,
     )
 
 
 def _is_whole(folder: Path) -> bool:
-    """Cache cleaners and full disks leave parts of a folder behind."""
+    """Cache cleaners and full disks leave parts of a folder behind, and permissions get mended."""
     try:
-        size = files.read_json(folder / "size.json")
-        return (folder / "pixels.u8").stat().st_size == size and (folder / "index.json").exists()
+        checks = files.read_json(folder / "checks.json")
+        has_pixels = (folder / "pixels.u8").stat().st_size == checks["size"]
     except (OSError, UserError):
         return False
+    is_mended = any(os.access(path, os.R_OK, effective_ids=True) for path in checks["denied"])
+    return has_pixels and (folder / "index.json").exists() and not is_mended
 
 
 def _stamp(path: Path) -> tuple:

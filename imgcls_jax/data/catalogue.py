@@ -10,7 +10,7 @@ import numpy as np
 
 from imgcls_jax import files, terminal
 from imgcls_jax.data.published import PUBLISHED
-from imgcls_jax.data.records import parse_all
+from imgcls_jax.data.records import doubt_of_groups, parse_all
 from imgcls_jax.data.source import Example, Problem, Source
 from imgcls_jax.data.tfrecord import read_records
 from imgcls_jax.errors import UserError
@@ -26,7 +26,11 @@ SPLITS = {  # by whole names, since `split_in` would also take "train_extra"
 WITHHELD = "has its label withheld"
 
 
-def source(name: str, reading: ReadOptions) -> Source:
+def source(name: str, reading: ReadOptions, download: bool = True) -> Source:
+    def check_may_download() -> None:
+        if not download:
+            raise UserError(f"{name} is not on this machine. To download it, add --data {name}.")
+
     ours = files.data_folder() / "tfds"
     theirs = Path(os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets")).expanduser()
     if name in PUBLISHED:
@@ -37,9 +41,12 @@ def source(name: str, reading: ReadOptions) -> Source:
             has_originals = any(preparing.originals_folder(name).glob("*"))
             if not has_originals and (users := _find(name, theirs)):
                 return prepared_source(users, reading)
+            if not preparing.has_all_originals(name):
+                check_may_download()
             preparing.prepare_published(name, folder)
-        return prepared_source(folder, ReadOptions())
+        return prepared_source(folder, without_names(reading))
     if not (found := _find(name, theirs) or _find(name, ours)):
+        check_may_download()
         from imgcls_jax.data import preparing
 
         preparing.prepare_from_catalogue(name, ours)
@@ -50,7 +57,16 @@ def source(name: str, reading: ReadOptions) -> Source:
 
 def prepared_source(folder: Path, reading: ReadOptions) -> Source:
     """A version folder, the one with dataset_info.json in it. It is only ever read."""
-    return Source(sorted(folder.iterdir()), lambda: _read(folder, reading))
+
+    def read() -> Iterator[Example | Problem]:
+        return _read(folder, reading)
+
+    return Source(sorted(folder.iterdir()), read, lambda: doubt_of_groups(read(), reading))
+
+
+def without_names(reading: ReadOptions) -> ReadOptions:
+    """Built-in data needs no keys. One for groups is kept, to be refused rather than ignored."""
+    return ReadOptions(group_key=reading.group_key)
 
 
 def _find(name: str, data_dir: Path) -> Path | None:
@@ -80,6 +96,7 @@ def _read(folder: Path, reading: ReadOptions) -> Iterator[Example | Problem]:
         reading,
         image_key=image_key,
         label_key=label_key,
+        split_key="none",  # tfds has the splits
         raw_shape=features[image_key].shape if is_raw else None,
     )
     names = getattr(features[label_key], "names", None)

@@ -49,9 +49,14 @@ class Dataset:
     labels: Int[np.ndarray, " n"]  # places in `class_names`, or UNLABELLED
     ids: Shaped[np.ndarray, " n"]  # a path or record name
     digests: Shaped[np.ndarray, " n"]  # of the content: the same after a rename or a resize
+    pictures: Shaped[np.ndarray, " n"]  # also the same after a change of comments or tags
+    groups: Shaped[np.ndarray, " n"]  # the same for images that must be on one side of a split
     splits: Shaped[np.ndarray, " n"]  # "train", "validation" or "test", as the source has it
     problems: tuple[Problem, ...]  # what the source held but could not give
     why_unlabelled: str
+    doubt: str | None  # why the labels or splits cannot be trusted
+    remarks: dict[str, int]  # how many images `decode` has said each thing of
+    bits: int | None  # that 16-bit files use, if there are any
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -69,7 +74,7 @@ class Dataset:
         return (self.images(slice(start, start + step)) for start in range(0, len(self), step))
 
     def select(self, which: Bool[np.ndarray, " n"] | Int[np.ndarray, " m"]) -> "Dataset":
-        columns = ("rows", "labels", "ids", "digests", "splits")
+        columns = ("rows", "labels", "ids", "digests", "pictures", "groups", "splits")
         return replace(self, **{column: getattr(self, column)[which] for column in columns})
 
     def class_counts(self) -> dict[str, int]:

@@ -12,22 +12,32 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
+from imgcls_jax import terminal
+from imgcls_jax.data.identity import Identity, identify
 from imgcls_jax.data.image import (
     FORMATS,
     MAX_PIXELS,
+    UnknownDepth,
+    bits_needed,
     clean,
-    identify,
+    deep_samples,
+    has_more_frames,
+    is_deep,
     measure,
+    narrowed,
     open_image,
     read_image,
 )
-from imgcls_jax.data.source import Example, Problem, refuse_if_drive_failed
+from imgcls_jax.data.source import DENIED, Example, Problem, refuse_if_drive_failed, set_aside
 from imgcls_jax.files import digest_of
 
 LARGEST_KEPT_SIDE = 256
 DEFAULT_SIZE = 64
 SECONDS_WORTH_A_THREAD = 0.0005  # for one image
 PROOF_SECONDS = 0.05  # spent beyond that, before threads start
+FULL_RANGE = 0  # as `bits`: all 16 of them, and an image that would then be nearly black is bad
+FRAMES = "has more frames"
+BANDS = "has more bands than the model takes"
 
 Shape = tuple[int, int, int]
 Result = TypeVar("Result")
@@ -36,7 +46,8 @@ Result = TypeVar("Result")
 class Decoded(NamedTuple):
     example: Example
     pixels: np.ndarray
-    digest: str
+    identity: Identity
+    remark: str | None = None  # FRAMES or BANDS
 
 
 def choose_shape(items: Iterable[Example | Problem], size: int | None) -> Shape:
@@ -46,19 +57,37 @@ def choose_shape(items: Iterable[Example | Problem], size: int | None) -> Shape:
         header = _attempt(measure, item)
         if isinstance(header, Problem):
             continue
-        height, width, is_grey = header
+        height, width, bands = header
         sizes.add((height, width))
-        channels = channels if is_grey else 3
+        channels = max(channels, bands)
         if len(sizes) > 1 or max(height, width) > LARGEST_KEPT_SIDE:
             size = size or DEFAULT_SIZE
-        if size and channels == 3:
+        if size and channels >= 3:
             break
     height, width = (size, size) if size else next(iter(sizes), (1, 1))
     return height, width, channels
 
 
-def decode_all(items: Iterable[Example | Problem], shape: Shape) -> Iterator[Decoded | Problem]:
-    return map_examples(partial(_decode, shape=shape), items)
+def choose_bits(items: Iterable[Example | Problem]) -> int:
+    """The fewest of the usual depths that hold every 16-bit image, so that all have one scale."""
+
+    def needed(example: Example) -> int:
+        content = read_image(example)
+        is_wide = isinstance(content, bytes) and is_deep(open_image(content))
+        return bits_needed(deep_samples(bytes(content))) if is_wide else 8
+
+    most = 8
+    for bits in set_aside(map_examples(needed, items), []):
+        if (most := max(most, bits)) == 16:
+            break
+    return most
+
+
+def decode_all(
+    items: Iterable[Example | Problem], shape: Shape, bits: int | None = None
+) -> Iterator[Decoded | Problem]:
+    """`bits` is the depth of 16-bit files, or FULL_RANGE. Without it, one raises UnknownDepth."""
+    return map_examples(partial(_decode, shape=shape, bits=bits), items)
 
 
 def map_examples(
@@ -98,21 +127,55 @@ def _on_every_core(
             yield from future.result()
 
 
-def _decode(example: Example, shape: Shape) -> Decoded:
-    content = read_image(example)
-    if isinstance(content, np.ndarray) and content.shape == shape:
-        return Decoded(example, content, digest_of(content.tobytes()))
-    height, width, channels = shape
+def _decode(example: Example, shape: Shape, bits: int | None) -> Decoded:
+    content, (height, width, channels) = read_image(example), shape
+    bands = content.shape[2] if isinstance(content, np.ndarray) else None
+    if isinstance(content, np.ndarray) and bands == channels:
+        pixels = content
+        if content.shape != shape:  # band by band, or Pillow would take the last for transparency
+            planes = map(Image.fromarray, np.moveaxis(content, 2, 0))
+            pixels = np.dstack(
+                [x.resize((width, height), Image.Resampling.BILINEAR) for x in planes]
+            )
+        return Decoded(example, pixels, identify(example, content, None, content))
+    if channels not in (1, 3):
+        raise ValueError(f"does not have the {channels} bands of the training images")
     opened = open_image(content)
+    remark = BANDS if bands in (2, 4) else FRAMES if has_more_frames(opened) else None
     # A JPEG can be decoded at a fraction of its size, and a HEIC has a thumbnail.
     opened.draft(None, (max(height, width),) * 2)
-    image = clean(opened)
-    digest = identify(example, content, opened.format, image)
+    image, identity = cleaned(example, content, opened, bits)
     if image.size != (width, height):
         image = image.resize((width, height), Image.Resampling.BILINEAR)
     if image.mode != (mode := "L" if channels == 1 else "RGB"):
         image = image.convert(mode)
-    return Decoded(example, np.asarray(image).reshape(shape), digest)
+    return Decoded(example, np.asarray(image).reshape(shape), identity, remark)
+
+
+def cleaned(
+    example: Example, content: bytes | np.ndarray, opened: Image.Image, bits: int | None
+) -> tuple[Image.Image, Identity]:
+    """The image in 8 bits, and its identity, which does not depend on `bits`."""
+    if (deep := is_deep(opened)) and bits is None:
+        raise UnknownDepth
+    image = clean(opened)
+    identity = identify(example, content, opened.format, image)
+    if not deep or bits is None:
+        return image, identity
+    samples = deep_samples(bytes(content))
+    needed, exact = bits_needed(samples), digest_of(samples.tobytes())
+    if bits == FULL_RANGE and needed <= 12 and samples.any():
+        raise ValueError(
+            f"uses only {needed} of its 16 bits, and the run has no scale for that; save it with 8"
+        )
+    if needed > (bits := bits or 16):
+        raise ValueError(f"uses {needed} bits, where the training images use {bits}")
+    return narrowed(opened, samples, bits), Identity(identity.digest, exact, exact)
+
+
+def note_frames(count: int) -> None:
+    if count:
+        terminal.say(f"Using only the first frame of {count:,} file{'s' * (count > 1)} with more.")
 
 
 def _attempt(function: Callable[[Example], Result], item: Example | Problem) -> Result | Problem:
@@ -126,7 +189,9 @@ def _attempt(function: Callable[[Example], Result], item: Example | Problem) -> 
         reason = f"is not a readable image ({', '.join(FORMATS)})"
     except Image.DecompressionBombError:
         reason = f"is over the limit of {MAX_PIXELS:,} pixels"
-    except MemoryError:
+    except PermissionError:
+        reason = DENIED
+    except (MemoryError, UnknownDepth):
         raise
     except Exception as error:  # Pillow's decoders raise many kinds on a damaged file
         refuse_if_drive_failed(error, item.id)

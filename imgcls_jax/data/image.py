@@ -1,22 +1,28 @@
 """One image as people save it, made upright, 8-bit, and grey or RGB."""
 
 import io
+import re
+import sys
 import warnings
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pillow_heif
-from PIL import ExifTags, Image, ImageCms, ImageOps
+from jaxtyping import UInt16
+from PIL import ExifTags, Image, ImageCms, ImageOps, PngImagePlugin
 
 from imgcls_jax.data.source import MAX_BYTES, Example
-from imgcls_jax.files import digest_of
 
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "HEIF")
 JPEG_FORMATS = ("JPEG", "MPO")  # MPO is a phone's JPEG, with a depth or gain map after it
 MAX_PIXELS = 150_000_000
 GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B")
+DEPTHS = (8, 10, 12, 14, 16)  # the bits that cameras and scanners use in a 16-bit file
+
+_SIXTEEN_BITS = re.compile(r"\b(I;16[BLN]?|RGBA?;16[BLN])\b")  # among Pillow's raw modes
 
 
 def read_image(example: Example) -> bytes | np.ndarray:
@@ -38,15 +44,55 @@ def open_image(content: Path | bytes | np.ndarray) -> Image.Image:
     return image
 
 
+class UnknownDepth(Exception):
+    """An image has 16 bits a sample, and how many of them its data set uses is not yet known."""
+
+
+def is_deep(image: Image.Image) -> bool:
+    """Whether it has 16 bits a sample, with no word of how many are used. Ask before it loads."""
+    tiles = getattr(image, "tile", []) if image.format in ("PNG", "TIFF") else []
+    return bool(tiles and _SIXTEEN_BITS.search(str(tiles[0].args)))
+
+
+def deep_samples(content: bytes) -> UInt16[np.ndarray, "h w *c"]:
+    """Upright, and with any transparency as the last channel."""
+    high = _upright(open_image(content))
+    if high.mode.startswith("I"):
+        return np.asarray(high, np.uint16)
+    # Of colours, Pillow keeps only the high byte. Told the other byte order, it gives the low one.
+    low, native = open_image(content), "B" if sys.byteorder == "little" else "L"
+
+    def swapped(text: Any) -> Any:
+        if isinstance(text, tuple):
+            return tuple(map(swapped, text))
+        other = {";16B": ";16L", ";16L": ";16B", ";16N": f";16{native}"}
+        return (
+            text[:-4] + other[text[-4:]] if isinstance(text, str) and text[-4:] in other else text
+        )
+
+    low.tile = [tile._replace(args=swapped(tile.args)) for tile in low.tile]  # type: ignore[attr-defined]
+    return np.asarray(high, np.uint16) << 8 | np.asarray(_upright(low))
+
+
+def bits_needed(samples: np.ndarray) -> int:
+    brightest = int(np.atleast_3d(samples)[..., :3].max())
+    return next(bits for bits in DEPTHS if brightest < 2**bits)
+
+
+def narrowed(image: Image.Image, samples: np.ndarray, bits: int) -> Image.Image:
+    """`clean` for a deep image, of whose 16 bits only the lowest `bits` are used."""
+    shifts = bits - 8 if samples.ndim == 2 else [bits - 8] * 3 + [8] * (samples.shape[2] - 3)
+    return clean(_to_8_bits(image, samples >> np.array(shifts, np.uint16)))
+
+
 def clean(image: Image.Image) -> Image.Image:
     """As a viewer shows it: upright, 8-bit, with white behind anything transparent."""
-    image.load()
-    with suppress(Exception):  # it turns the pixels, and only then trips on any malformed tag
-        ImageOps.exif_transpose(image, in_place=True)
+    _upright(image)
     if image.mode == "F" or (image.mode == "I" and image.format != "PPM"):
         raise ValueError("has signed or 32-bit pixels, of unknown range; save it with 8 or 16 bits")
-    if image.mode.startswith("I"):
-        image = _to_8_bits(image)
+    if image.mode.startswith("I"):  # Pillow would clip at 255, also for a 12-bit TIFF
+        bits = getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample, [16])[0]
+        image = _to_8_bits(image, np.asarray(image) >> (bits - 8))
     if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
         srgb = ImageCms.createProfile("sRGB")
         image = (
@@ -58,13 +104,16 @@ def clean(image: Image.Image) -> Image.Image:
     return image if image.mode == mode else image.convert(mode)
 
 
-def identify(
-    example: Example, content: bytes | np.ndarray, format: str | None, cleaned: Image.Image
-) -> str:
-    """A digest of the pixels, however stored; or of the bytes, where decoders and drafts differ."""
-    if isinstance(content, bytes) and format in (*JPEG_FORMATS, "HEIF"):
-        return example.digest or digest_of(content)
-    return example.digest or digest_of(cleaned.tobytes())
+def _upright(image: Image.Image) -> Image.Image:
+    image.load()
+    with suppress(Exception):  # it turns the pixels, and only then trips on any malformed tag
+        ImageOps.exif_transpose(image, in_place=True)
+    return image
+
+
+def has_more_frames(image: Image.Image) -> bool:
+    """Such as an animation or a stack of slices. What follows a phone's JPEG is no frame."""
+    return image.format not in JPEG_FORMATS and getattr(image, "is_animated", False)
 
 
 def is_upright(image: Image.Image) -> bool:
@@ -78,31 +127,30 @@ def _orientation(image: Image.Image) -> int:
         return 1
 
 
-def _to_8_bits(image: Image.Image) -> Image.Image:
-    """Pillow would clip at 255, and neither scales a 12-bit TIFF nor inverts a negative one."""
-    tags = getattr(image, "tag_v2", {})
-    bits = tags.get(ExifTags.Base.BitsPerSample, [16])[0]
-    pixels = (np.asarray(image) >> (bits - 8)).astype(np.uint8)
+def _to_8_bits(image: Image.Image, samples: np.ndarray) -> Image.Image:
+    """Pillow inverts a negative TIFF only if it has 8 bits."""
+    pixels, tags = samples.astype(np.uint8), getattr(image, "tag_v2", {})
     is_negative = tags.get(ExifTags.Base.PhotometricInterpretation) == 0
     return Image.fromarray(255 - pixels if is_negative else pixels)
 
 
-def measure(example: Example) -> tuple[int, int, bool]:
-    """Height, width and whether it is grey, from its header alone."""
+def measure(example: Example) -> tuple[int, int, int]:
+    """Height, width and channels, from its header alone."""
     if isinstance(example.image, np.ndarray):
         height, width, channels = example.image.shape
-        return height, width, channels < 3
+        return height, width, channels
     with open_image(example.image) as image:
         # Asking a PNG without EXIF for it would decode the whole image.
         has_exif = image.format != "PNG" or "exif" in image.info
         sideways = has_exif and _orientation(image) in (5, 6, 7, 8)
         width, height = image.size[::-1] if sideways and image.format != "TIFF" else image.size
-        return height, width, image.mode in GREY_MODES
+        return height, width, 1 if image.mode in GREY_MODES else 3
 
 
 @cache
 def _set_up_pillow() -> None:
     pillow_heif.register_heif_opener()
+    PngImagePlugin.MAX_TEXT_CHUNK = 2**25  # a printer's colour profile can pass the usual MiB
     # Pillow warns from 89 million pixels on, which phones now pass. MAX_PIXELS is the limit.
     warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 

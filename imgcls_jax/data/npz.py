@@ -2,13 +2,23 @@
 
 import zipfile
 import zlib
+from collections import deque
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
 
-from imgcls_jax.data.pixels import full_scale, to_uint8
-from imgcls_jax.data.source import Example, Source, split_in
+from imgcls_jax.data.columns import find_splits
+from imgcls_jax.data.pixels import (
+    MOST_BANDS,
+    RAW_SHAPE_ADVICE,
+    doubt_of_order,
+    full_scale,
+    has_channels_first,
+    to_uint8,
+    unflatten,
+)
+from imgcls_jax.data.source import Example, Problem, Source, split_in
 from imgcls_jax.errors import UserError
 from imgcls_jax.options import ReadOptions
 
@@ -18,13 +28,22 @@ LABEL_KEYS = ("y", "labels", "label", "targets", "target")
 
 
 def source(path: Path, reading: ReadOptions) -> Source:
-    def read() -> Iterator[Example]:
+    doubts: list[str | None] = []  # found while reading, which is too slow to do again for them
+
+    def read() -> Iterator[Example | Problem]:
         try:
-            yield from _examples(_load(path), reading)
+            arrays = _load(path)
+            doubts.append(doubt_of_order(_examples(arrays, reading, []), reading.raw_shape))
+            yield from _examples(arrays, reading, doubts)
         except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
             raise UserError(f"Cannot use {path}: {error}.") from error
 
-    return Source([path], read)
+    def doubt() -> str | None:
+        if not doubts:
+            deque(read(), maxlen=0)
+        return next(filter(None, doubts), None)
+
+    return Source([path], read, doubt)
 
 
 def _load(path: Path) -> dict[str, np.ndarray]:
@@ -40,7 +59,9 @@ def _load(path: Path) -> dict[str, np.ndarray]:
             raise
 
 
-def _examples(arrays: dict[str, np.ndarray], reading: ReadOptions) -> Iterator[Example]:
+def _examples(
+    arrays: dict[str, np.ndarray], reading: ReadOptions, doubts: list[str | None]
+) -> Iterator[Example | Problem]:
     images = _by_split(arrays, reading.image_key, IMAGE_KEYS)
     labels = _by_split(arrays, reading.label_key, LABEL_KEYS)
     found = ", ".join(arrays)
@@ -53,18 +74,37 @@ def _examples(arrays: dict[str, np.ndarray], reading: ReadOptions) -> Iterator[E
     white = 1 if is_binary else full_scale(stacks)
     class_names = arrays.get("class_names")
     why = f"has no label array among {found}; name it with --label-key"
+    groups = _by_split(arrays, reading.group_key, ())
+    used = {*images.values(), *labels.values(), *groups.values(), "class_names"}
     for split, key in images.items():
         stack = _as_stack(arrays[key], key, reading)
         values = _as_labels(arrays[labels[split]]) if split in labels else [None] * len(stack)
         if len(values) != len(stack):
             raise ValueError(f"{key} has {len(stack)} images for {len(values)} labels")
+        columns = {x: array for x, array in arrays.items() if array.shape == (len(stack),)}
+        kin = _texts(columns[groups[split]]) if groups.get(split) in columns else None
+        wanted = {reading.split_column} if reading.split_column else columns.keys() - used
+        others = {x: _texts(columns[x]) for x in columns if x in wanted and len(images) == 1}
+        sides, doubt = find_splits(others, reading)
+        for chosen, present in ((reading.group_key, kin), (reading.split_column, others)):
+            if chosen and not present:
+                doubts.append(f"It has no array {chosen} with a value an image, among {found}.")
+        doubts.append(doubt)
         for index, (image, label) in enumerate(zip(stack, values, strict=True)):
-            name = None
+            name, id = None, f"{key}/{index}"
+            if not (side := sides[index] if sides else split):
+                yield Problem(id, "has a split other than train, val or test")
+                continue
             if class_names is not None and isinstance(label, int):
                 if not 0 <= label < len(class_names):
                     raise ValueError(f"the label {label} is not a place in class_names")
                 name = _text(class_names[label].item())
-            yield Example(f"{key}/{index}", to_uint8(image, white), label, split, name, why)
+            group = kin[index] if kin else None
+            yield Example(id, to_uint8(image, white), label, side, name, why, group=group)
+
+
+def _texts(column: np.ndarray) -> list[str]:
+    return list(map(_text, column.tolist()))
 
 
 def _by_split(arrays: Mapping, chosen: str | None, usual: tuple[str, ...]) -> dict[str, str]:
@@ -87,15 +127,15 @@ def _by_split(arrays: Mapping, chosen: str | None, usual: tuple[str, ...]) -> di
 def _as_stack(images: np.ndarray, key: str, reading: ReadOptions) -> np.ndarray:
     """(n, height, width, channels)."""
     if images.ndim == 2 and reading.raw_shape:
-        images = images.reshape(len(images), *reading.raw_shape)
+        images = unflatten(images, reading.raw_shape)
     if images.ndim == 3:
         images = images[..., None]
-    if images.ndim == 4 and images.shape[1] in (1, 3) and images.shape[3] > 4:
+    if images.ndim == 4 and has_channels_first(images.shape[1:]):
         images = images.transpose(0, 2, 3, 1)
-    if images.ndim != 4 or images.shape[3] > 4 or 0 in images.shape[1:]:
+    if images.ndim != 4 or images.shape[3] > MOST_BANDS or 0 in images.shape[1:]:
         raise ValueError(
             f"{key} has shape {images.shape}, not (n, height, width) or (n, height, width, "
-            "channels); for flat rows give --raw-shape"
+            f"channels) with up to {MOST_BANDS} channels; for flat rows give {RAW_SHAPE_ADVICE}"
         )
     return images
 
@@ -106,7 +146,10 @@ def _as_labels(labels: np.ndarray) -> list:
     if labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():
         labels = labels.argmax(1)
     if labels.ndim != 1:
-        raise ValueError(f"labels of shape {labels.shape} are neither one an image nor one-hot")
+        raise ValueError(
+            f"labels of shape {labels.shape} are neither one an image nor one-hot; "
+            "multi-label data is not supported"
+        )
     if labels.dtype.kind in "SU":
         return [_text(label) or None for label in labels.tolist()]
     if labels.dtype.kind not in "biuf" or not (

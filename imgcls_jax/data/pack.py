@@ -11,11 +11,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from imgcls_jax import files, terminal
 from imgcls_jax.data import decode, tfrecord
-from imgcls_jax.data.image import JPEG_FORMATS, clean, identify, is_upright, open_image, read_image
-from imgcls_jax.data.loading import open_source
-from imgcls_jax.data.records import DIGEST_KEY, example_class
+from imgcls_jax.data.identity import Identity, identify
+from imgcls_jax.data.image import JPEG_FORMATS, UnknownDepth, is_upright, open_image, read_image
+from imgcls_jax.data.loading import open_source, refuse_doubt
+from imgcls_jax.data.records import DIGEST_KEY, GROUP_KEY, PICTURE_KEY, example_class
 from imgcls_jax.data.source import Example, Problem, name_classes, refuse_or_skip, set_aside
 from imgcls_jax.errors import UserError
 from imgcls_jax.options import ReadOptions, Schema
@@ -41,17 +44,25 @@ def pack(
         raise UserError(f"--records-per-file must be at least 1, not {records_per_file}.")
     reading = reading or ReadOptions()
     source = open_source(data, reading)
+    refuse_doubt(data, source.doubt())  # records would hide the signs
     classes = _number_classes(source.read())
-    serialize = partial(_serialize, schema=schema, classes=classes)
-    problems: list[Problem] = []
-    with files.atomic(out.absolute()) as draft:
-        draft.mkdir()
-        records = set_aside(decode.map_examples(serialize, source.read()), problems)
-        counts = _write(draft, records, records_per_file, compress)
-        refuse_or_skip(problems, reading.skip_bad)
-        if not counts:
-            raise UserError(f"{data} has no image that can be read.")
-    return {"records": dict(counts), "files": len(list(out.iterdir())), "skipped": len(problems)}
+
+    def write(bits: int | None) -> dict[str, Any]:
+        serialize = partial(_serialize, schema=schema, classes=classes, bits=bits)
+        problems: list[Problem] = []
+        with files.filled(out) as draft:
+            records = set_aside(decode.map_examples(serialize, source.read()), problems)
+            counts = _write(draft, records, records_per_file, compress)
+            refuse_or_skip(problems, reading.skip_bad)
+            if not counts:
+                raise UserError(f"{data} has no image that can be read.")
+            written = len(list(draft.iterdir()))
+        return {"records": dict(counts), "files": written, "skipped": len(problems)}
+
+    try:
+        return write(None)
+    except UnknownDepth:
+        return write(decode.choose_bits(source.read()))
 
 
 def _number_classes(items: Iterable[Example | Problem]) -> dict[Any, tuple[int, str]]:
@@ -66,13 +77,26 @@ def _number_classes(items: Iterable[Example | Problem]) -> dict[Any, tuple[int, 
     }
 
 
-def _serialize(example: Example, schema: Schema, classes: dict) -> tuple[str, bytes]:
+def _serialize(
+    example: Example, schema: Schema, classes: dict, bits: int | None
+) -> tuple[str, bytes]:
     image_key, label_key, id_key = KEYS[schema]
     message = example_class()()
     features = message.features.feature
-    content, digest = _encode(example, jpeg_only=schema == "landmark")
+    if isinstance(bands := example.image, np.ndarray) and bands.shape[2] in (2, 4):
+        if schema == "landmark":
+            raise ValueError(f"has {bands.shape[2]} bands, which a JPEG cannot hold")
+        content, identity = bands.tobytes(), identify(example, bands, None, bands)
+        for key, side in zip(("height", "width", "depth"), bands.shape, strict=True):
+            features[key].int64_list.value.append(side)
+    else:
+        content, identity = _encode(example, schema == "landmark", bits)
     features[image_key].bytes_list.value.append(content)
-    features[DIGEST_KEY].bytes_list.value.append(digest.encode())  # lets a run know its own images
+    # These let a run know its own images, and keep a group together.
+    notes = {DIGEST_KEY: identity.digest, PICTURE_KEY: identity.picture, GROUP_KEY: example.group}
+    for key, note in notes.items():
+        if note is not None:
+            features[key].bytes_list.value.append(note.encode(errors="backslashreplace"))
     features[id_key].bytes_list.value.append(example.id.encode(errors="backslashreplace"))
     if example.label is not None:
         number, name = classes[example.label]
@@ -81,24 +105,25 @@ def _serialize(example: Example, schema: Schema, classes: dict) -> tuple[str, by
     return example.split, message.SerializeToString(deterministic=True)
 
 
-def _encode(example: Example, jpeg_only: bool) -> tuple[bytes, str]:
-    """The original if any decoder would show it as we do, or else a clean copy; and a digest."""
+def _encode(example: Example, jpeg_only: bool, bits: int | None) -> tuple[bytes, Identity]:
+    """The original if any decoder would show it as we do, or else a clean copy."""
     content = read_image(example)
     image = open_image(content)
     is_plain = image.format in JPEG_FORMATS and image.mode in ("L", "RGB") and is_upright(image)
     if is_plain:
         image.draft(None, (1, 1))  # its pixels are not needed
-    cleaned = clean(image)  # also proves that the whole image decodes
-    digest = identify(example, content, image.format, cleaned)
+    cleaned, identity = decode.cleaned(
+        example, content, image, bits
+    )  # proves that all of it decodes
     if is_plain and isinstance(content, bytes):
-        return content, digest
+        return content, identity
     file = io.BytesIO()
     cleaned.info.clear()
     if jpeg_only:
         cleaned.save(file, "JPEG", quality=95, subsampling=0)
     else:  # over twice as fast as the usual compression, for half as many bytes again
         cleaned.save(file, "PNG", compress_type=zlib.Z_RLE)
-    return file.getvalue(), digest
+    return file.getvalue(), identity
 
 
 def _write(

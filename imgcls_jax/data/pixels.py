@@ -1,8 +1,15 @@
 """Arrays of numbers as 8-bit pixels."""
 
+import math
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any
+
 import numpy as np
 
 ROUNDING = 1e-3
+MOST_BANDS = 4
+RAW_SHAPE_ADVICE = "--raw-shape H W C, or --raw-shape C H W if one channel follows another"
 
 
 def full_scale(arrays: list[np.ndarray]) -> int:
@@ -28,3 +35,32 @@ def to_uint8(pixels: np.ndarray, white: int) -> np.ndarray:
     if pixels.dtype == np.uint8 and white == 255:
         return pixels
     return np.rint(pixels.astype(np.float32) * (255 / white)).clip(0, 255).astype(np.uint8)
+
+
+def unflatten(flat: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """(..., height, width, channels), from flat pixels in the order of `shape`."""
+    images = flat.reshape(*flat.shape[:-1], *shape)
+    return np.moveaxis(images, -3, -1) if has_channels_first(shape) else images
+
+
+def has_channels_first(shape: tuple[int, ...]) -> bool:
+    return shape[0] <= MOST_BANDS < shape[2]
+
+
+def doubt_of_order(items: Iterable[Any], shape: tuple[int, ...] | None) -> str | None:
+    """Neighbouring pixels are alike, unless `shape` has the channels at the wrong end."""
+    found = (getattr(item, "image", None) for item in islice(items, 64 if shape else 0))
+    arrays = [x for x in found if isinstance(x, np.ndarray) and x.size == math.prod(shape or ())]
+    if not shape or not arrays or min(arrays[0].shape[:2]) <= MOST_BANDS:
+        return None
+    images, is_first = np.stack(arrays).astype(np.int16), has_channels_first(shape)
+    flat = (np.moveaxis(images, -1, 1) if is_first else images).reshape(len(images), -1)
+    other = tuple(np.roll(shape, -1 if is_first else 1).tolist())
+
+    def roughness(images: np.ndarray) -> float:
+        return sum(np.abs(np.diff(images, axis=axis)).mean() for axis in (1, 2))
+
+    if roughness(unflatten(flat, other)) >= 0.75 * roughness(images):
+        return None
+    given, better = (" ".join(map(str, x)) for x in (shape, other))
+    return f"The pixels are scrambled by --raw-shape {given}. Give --raw-shape {better}."

@@ -25,6 +25,14 @@ def originals_folder(name: str) -> Path:
     return files.data_folder() / "originals" / name
 
 
+def has_all_originals(name: str) -> bool:
+    return all(_original(name, url).exists() for url in PUBLISHED[name].urls)
+
+
+def _original(name: str, url: str) -> Path:
+    return originals_folder(name) / url.rpartition("/")[2]
+
+
 def prepare_published(name: str, target: Path) -> None:
     """tfds's own builders for these four call TensorFlow. This one does not."""
     published = PUBLISHED[name]
@@ -104,8 +112,7 @@ def prepare_from_catalogue(name: str, data_dir: Path) -> None:
 
 def _obtain(name: str, url: str, downloads: Path) -> Path:
     """Not by tfds's downloader, which waits for ever on a connection that stalls."""
-    original = originals_folder(name) / url.rpartition("/")[2]
-    if original.exists():
+    if (original := _original(name, url)).exists():
         return original
     if not (target := downloads / original.name).exists():
         downloads.mkdir(exist_ok=True)

@@ -1,14 +1,15 @@
 """Images and labels out of the tf.train.Example records in TFRecord files."""
 
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from imgcls_jax.data.pixels import full_scale, to_uint8
-from imgcls_jax.data.source import Example, Problem, Source, split_in
+from imgcls_jax.data.pixels import RAW_SHAPE_ADVICE, doubt_of_order, full_scale, to_uint8, unflatten
+from imgcls_jax.data.source import Example, Problem, Source, set_aside, split_in
 from imgcls_jax.data.tfrecord import Damage, read_records
 from imgcls_jax.errors import UserError
 from imgcls_jax.options import ReadOptions
@@ -17,7 +18,8 @@ IMAGE_KEYS = ("image/encoded", "image_raw", "image", "img_raw", "img", "image_by
 LABEL_KEYS = ("image/class/label", "label", "landmark_id", "class", "target", "image/label")
 NAME_KEYS = ("image/class/text", "label_name", "class_name", "label_text")
 ID_KEYS = ("id", "image/filename", "filename", "file_name", "image_name")
-DIGEST_KEY = "imgcls/digest"
+SPLIT_KEYS = ("split", "subset", "partition", "set", "image/split")
+DIGEST_KEY, PICTURE_KEY, GROUP_KEY = "imgcls/digest", "imgcls/picture", "imgcls/group"
 HEIGHT_KEYS = ("height", "image/height", "rows")
 WIDTH_KEYS = ("width", "image/width", "cols")
 _ENCODED_STARTS = (
@@ -42,7 +44,16 @@ def source(root: Path, paths: list[Path], reading: ReadOptions) -> Source:
         for path, name, split in zip(paths, names, splits, strict=True):
             yield from parse_all(read_records(path), name, split, reading)
 
-    return Source(paths, read)
+    def doubt() -> str | None:
+        return doubt_of_groups(read(), reading) or doubt_of_order(read(), reading.raw_shape)
+
+    return Source(paths, read, doubt)
+
+
+def doubt_of_groups(items: Iterable[Example | Problem], reading: ReadOptions) -> str | None:
+    if reading.group_key and any(x.group is None for x in set_aside(items, [])):
+        return f"Not every record has a feature called {reading.group_key}."
+    return None
 
 
 def example_class() -> Any:
@@ -89,18 +100,41 @@ def _example(features: Features, place: str, split: str, reading: ReadOptions) -
     labels = _values(features, (reading.label_key,) if reading.label_key else LABEL_KEYS)
     label = _label(labels)
     why = f"has no single label among its keys, {keys}; name one with --label-key"
+    if len(labels) > 1 and label is None:
+        why = "has several labels, but multi-label data is not supported"
     # A label that the user has named is taken as it is.
     names = [] if reading.label_key or label is None else _values(features, NAME_KEYS)
     ids = _values(features, ID_KEYS)
+    groups = _values(features, (reading.group_key or GROUP_KEY,))
     return Example(
         id=_text(ids[0]) if ids else place,
         image=_image(values, features, reading),
         label=label,
-        split=split,
+        split=_split(features, reading) or split,
         label_name=_text(names[0]) if names else None,
         why_unlabelled=why,
-        digest=next(map(_text, _values(features, (DIGEST_KEY,))), None),
+        digest=_digest(features, DIGEST_KEY),
+        picture=_digest(features, PICTURE_KEY),
+        group=_text(groups[0]) if groups else None,
     )
+
+
+def _split(features: Features, reading: ReadOptions) -> str | None:
+    """The record's own, if it has a feature for that."""
+    named = (reading.split_column,) if reading.split_column else SPLIT_KEYS
+    values = [] if reading.ignores_splits else _values(features, named)
+    split = split_in(_text(values[0])) if values else None
+    if not split and (values or reading.split_column):
+        key = next((key for key in named if key in features), named[0])
+        raise _UnknownSchema(
+            f"has no train, val or test in its feature {key}. To ignore that, add --split-key none"
+        )
+    return split
+
+
+def _digest(features: Features, key: str) -> str | None:
+    text = next(map(_text, _values(features, (key,))), "")
+    return text if re.fullmatch("[0-9a-f]{16}", text) else None
 
 
 def _values(features: Features, keys: tuple[str, ...]) -> Any:
@@ -130,12 +164,12 @@ def _image(values: Any, features: Features, reading: ReadOptions) -> bytes | np.
     flat = np.frombuffer(values[0], np.uint8) if is_bytes else np.array(values)
     for shape in _possible_shapes(features, reading):
         if flat.size == math.prod(shape):
-            return to_uint8(flat, full_scale([flat])).reshape(shape)
+            return unflatten(to_uint8(flat, full_scale([flat])), shape)
     if is_bytes and (values[0].startswith(_RARER_STARTS) or values[0][4:8] == b"ftyp"):
         return values[0]
     raise ValueError(
         f"has {flat.size:,} values that are neither an encoded image nor pixels of a known shape; "
-        "for raw pixels give --raw-shape"
+        f"for raw pixels give {RAW_SHAPE_ADVICE}"
     )
 
 
@@ -146,7 +180,7 @@ def _possible_shapes(features: Features, reading: ReadOptions) -> list[tuple[int
     if len(sides) != 2 or not all(isinstance(side, int) and side > 0 for side in sides):
         return []
     depths = _values(features, ("depth", "channels", "image/channels")) or (1, 3)
-    return [(*sides, depth) for depth in (1, 3, 4) if depth in depths]
+    return [(*sides, depth) for depth in (1, 2, 3, 4) if depth in depths]
 
 
 def _text(value: object) -> str:

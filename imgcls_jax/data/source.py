@@ -5,6 +5,8 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -14,6 +16,7 @@ from imgcls_jax import terminal
 from imgcls_jax.errors import UserError
 
 MAX_BYTES = 256 * 2**20  # of one image file or record
+DENIED = "cannot be read: you lack the permission"
 
 Item = TypeVar("Item")
 
@@ -22,10 +25,11 @@ _FAULTS_OF_A_FILE = (
     *(errno.ELOOP, errno.ENAMETOOLONG, errno.EINVAL),
 )
 _SPLIT_WORDS = {
-    "train": "train|training",
-    "validation": "val|valid|validation|dev|eval",
-    "test": "test|testing",
+    "train": "train|training|trainval",
+    "validation": "val|valid|validation|dev|eval|evaluation",
+    "test": "test|testing|holdout|heldout",
 }
+_FILLERS = "set|data|dataset|images?|imgs?|files|split|list|public|private"
 
 
 class Example(NamedTuple):
@@ -36,6 +40,8 @@ class Example(NamedTuple):
     label_name: str | None = None  # what the data calls a numeric label
     why_unlabelled: str = "has no label"
     digest: str | None = None  # of the original, if this is a packed copy
+    picture: str | None = None  # likewise
+    group: str | None = None  # such as a patient, whose images must not be split up
 
 
 class Problem(NamedTuple):
@@ -48,15 +54,36 @@ class Problem(NamedTuple):
 class Source:
     files: Sequence[Path]  # a change to any of them outdates the decoded copy
     read: Callable[[], Iterator[Example | Problem]]
+    # Why its labels or splits cannot be trusted, if so. Its images can still be classified.
+    doubt: Callable[[], str | None] = lambda: None
 
 
 def split_in(name: str) -> str | None:
     """The split that a name such as val, x_train or testset.tfrecord speaks of; the last counts."""
-    for word in reversed(re.findall(r"[a-z]+", name.lower())):
+    for word in reversed(words_in(name)):
         for split, spellings in _SPLIT_WORDS.items():
-            if re.fullmatch(f"({spellings})(set|data)?", word):
+            if re.fullmatch(f"({spellings})({_FILLERS})?", word):
                 return split
     return None
+
+
+@lru_cache(2**12)
+def split_named(name: str) -> str | None:
+    """`split_in`, for a name that says nothing else: "Test set", but not "test tube"."""
+    others = [word for word in words_in(name) if not split_in(word)]
+    return split_in(name) if all(re.fullmatch(_FILLERS, word) for word in others) else None
+
+
+def words_in(name: str) -> list[str]:
+    """In lower case, also from TrainImages. Digits and signs only separate them."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
+    return re.findall(r"[a-z]+|[^\W\d_a-z]+", re.sub(r"(hold|held)[\W_]out", r"\1out", spaced))
+
+
+def some_of(names: Iterable[object], most: int = 5) -> str:
+    """The first few, for a message."""
+    first = list(islice(map(str, names), most + 1))
+    return ", ".join(first[:most]) + " and more" * (len(first) > most)
 
 
 def refuse_if_drive_failed(error: Exception, name: object) -> None:

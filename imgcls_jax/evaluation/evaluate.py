@@ -1,31 +1,40 @@
 """Scoring a saved run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from imgcls_jax import files, terminal
+import jax.numpy as jnp
+import numpy as np
+
+from imgcls_jax import terminal
 from imgcls_jax.data.dataset import Dataset
-from imgcls_jax.data.loading import load_dataset
+from imgcls_jax.data.loading import trusted
+from imgcls_jax.data.record import recorded_test_set
 from imgcls_jax.errors import UserError
-from imgcls_jax.evaluation.metrics import Outcome
+from imgcls_jax.evaluation.metrics import Outcome, verdicts
 from imgcls_jax.evaluation.score import count_numbers, score, size_mibit
-from imgcls_jax.evaluation.selection import (
-    has_unused_training_images,
-    recorded_test_set,
-    unseen_test_set,
-)
-from imgcls_jax.evaluation.views import with_views
-from imgcls_jax.inference import Logits, compute_logits
+from imgcls_jax.evaluation.selection import is_scored_as_recorded, unseen_test_set
+from imgcls_jax.evaluation.views import mean_of_views
+from imgcls_jax.inference import Classify, Logits, compute_logits, judge_each
 from imgcls_jax.options import TTA, ReadOptions
-from imgcls_jax.store.run import SPLIT, Run
+from imgcls_jax.store.run import Run, load_as_stored
 
 
 @dataclass(frozen=True)
 class Evaluation(Outcome):
+    """A run's figures on a test set: `accuracy`, `loss`, `by_class()` and all in `summary()`."""
+
     parameters: int
     best_epoch: int
     accuracy_tta: float | None
+    classify: Classify = field(repr=False)
+
+    @cached_property
+    def logits(self) -> Logits:
+        """Of every image. They are computed only when asked for, since they can be large."""
+        return compute_logits(self.classify, self.dataset)
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -49,35 +58,49 @@ def evaluate(
 ) -> Evaluation:
     """Score the best checkpoint on the run's own test images, or on other `data`.
 
-    Of other data it takes the test split or, if there is none, every image that the run has not
-    trained on, validated on nor set aside. `tta` defaults to the run's own.
+    Of other data it takes the split that is held out or, if there is none, every image that the
+    run has not trained on, validated on nor set aside. `tta` defaults to the run's own.
     """
-    record = files.read_json(run.folder / SPLIT)
-    if data is not None:
-        reading = run.reading_with(reading)
-        dataset = load_dataset(data, reading, run.image_shape)
-        if has_unused_training_images(dataset, run.config["settings"], record):
-            terminal.say("This is the run's own data, so its own test images are scored.")
-            test = recorded_test_set(dataset, record)
-        else:
-            test = unseen_test_set(dataset, record, reading.skip_bad)
-        return evaluate_on(run, test.with_classes(run.class_names), tta)
-    try:
-        dataset = load_dataset(run.config["source"], run.reading_with(None), run.image_shape)
-    except UserError as error:
-        raise UserError(f"{error}\nIf the run's data has moved, say where with --data.") from error
-    test = recorded_test_set(dataset, record).with_classes(run.class_names)
+    record, own_reading = run.record, run.reading_with(None)
+    if data is None:
+        try:
+            dataset = load_as_stored(run.config, run.config["source"], own_reading, download=False)
+        except UserError as error:
+            advice = "If the run's data has moved, say where with --data."
+            raise UserError(f"{error}\n{advice}") from error
+    else:
+        given, reading = reading, run.reading_with(reading)
+        dataset = load_as_stored(run.config, data, reading)
+        if not is_scored_as_recorded(dataset, run.config["settings"], record):
+            if dataset.doubt and reading != given:  # other data need not have the run's columns
+                plain = replace(reading, split_key=None, group_key=None)
+                dataset = load_as_stored(run.config, data, plain)
+            test = unseen_test_set(trusted(dataset), record, reading.skip_bad)
+            return evaluate_on(run, test.with_classes(run.class_names), tta)
+        terminal.say("This is the run's own data, so its own test images are scored.")
+    test = recorded_test_set(dataset, record, run.class_names)
     if relabelled := int((test.labels != record["test_labels"]).sum()):
         terminal.say(f"{relabelled:,} test images have been relabelled since the run.")
     return evaluate_on(run, test, tta)
 
 
 def evaluate_on(
-    run: Run, test: Dataset, tta: TTA | None = None, logits: Logits | None = None
+    run: Run, test: Dataset, tta: TTA | None = None, *, together: bool = False
 ) -> Evaluation:
-    logits = compute_logits(run.classify, test) if logits is None else logits
-    accuracy_tta = None
-    if (tta := tta or run.config["settings"].get("tta", "off")) != "off":
-        accuracy_tta = Outcome(test, with_views(logits, run.classify, test, tta)).accuracy
+    """`together`: every process of the job calls this, and they share the work."""
+    views = tta or run.config["settings"].get("tta", "off")
+
+    def classify(batch: np.ndarray) -> Any:
+        plain = run.classify(batch)
+        if views == "off":
+            return plain
+        return jnp.stack([plain, mean_of_views(run.classify, views, batch, plain)], axis=1)
+
+    def judge(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        each = logits.reshape(len(logits), -1, logits.shape[-1]).swapaxes(0, 1)
+        return np.stack([verdicts(some, labels) for some in each], axis=1)
+
+    rows = judge_each(classify, test, judge, together=together)
+    accuracy_tta = None if views == "off" else Outcome(test, rows[:, 1]).accuracy
     parameters, best_epoch = count_numbers(run.variables), int(run.best["epoch"])
-    return Evaluation(test, logits, parameters, best_epoch, accuracy_tta)
+    return Evaluation(test, rows[:, 0], parameters, best_epoch, accuracy_tta, run.classify)

@@ -1,4 +1,4 @@
-"""Metrics from a logit for every image, so that none can depend on a batch size."""
+"""Metrics from a verdict on every image, so that none can depend on a batch size."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,25 +16,33 @@ def log_softmax(logits: Logits) -> Logits:
     return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
 
 
+def verdicts(logits: Logits, labels: Int[np.ndarray, " n"]) -> Float[np.ndarray, "n 3"]:
+    """All that an Outcome needs of the logits: the prediction, its confidence and the loss."""
+    logs = log_softmax(logits)
+    return np.column_stack(
+        [logits.argmax(1), np.exp(logs.max(1)), -logs[np.arange(len(logs)), labels]]
+    )
+
+
 @dataclass(frozen=True)
 class Outcome:
     """What a model said about each image of a labelled set."""
 
     dataset: Dataset
-    logits: Logits
-
-    @cached_property
-    def log_probabilities(self) -> Logits:
-        return log_softmax(self.logits)
+    verdicts: Float[np.ndarray, "n 3"]
 
     @cached_property
     def predictions(self) -> Int[np.ndarray, " n"]:
-        return self.logits.argmax(-1)
+        return self.verdicts[:, 0].astype(int)
 
-    @cached_property
+    @property
+    def confidences(self) -> Float[np.ndarray, " n"]:
+        return self.verdicts[:, 1]
+
+    @property
     def losses(self) -> Float[np.ndarray, " n"]:
         """Plain cross-entropy, whatever loss the model was trained with."""
-        return -self.log_probabilities[np.arange(len(self.logits)), self.dataset.labels]
+        return self.verdicts[:, 2]
 
     @property
     def loss(self) -> float:

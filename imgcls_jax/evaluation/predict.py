@@ -1,21 +1,22 @@
 """Predictions for any number of images, in constant memory."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
-from imgcls_jax.data.decode import Decoded, decode_all
+from imgcls_jax.data.decode import BANDS, FRAMES, FULL_RANGE, Decoded, decode_all, note_frames
 from imgcls_jax.data.loading import open_source
 from imgcls_jax.data.source import Example, Problem, Source, refuse_or_skip, set_aside
 from imgcls_jax.errors import UserError
 from imgcls_jax.evaluation.metrics import log_softmax
-from imgcls_jax.evaluation.views import with_views
+from imgcls_jax.evaluation.views import mean_of_views
 from imgcls_jax.inference import compute_logits, inference_batch_size
 from imgcls_jax.options import TTA, ReadOptions
-from imgcls_jax.store.run import Run
+from imgcls_jax.store.run import Run, decoding_of
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ def predict(
     """
     if not 1 <= top_k <= len(run.class_names):
         raise UserError(f"--top-k must be from 1 to {len(run.class_names)}, not {top_k}.")
-    reading = run.reading_with(reading)
+    reading = replace(run.reading_with(reading), split_key="none", group_key=None)
     sources = [_open(path, reading, is_alone=len(paths) == 1) for path in paths]
     return _predict(run, sources, top_k, tta, reading.skip_bad)
 
@@ -46,7 +47,7 @@ def predict(
 def _open(path: str | Path, reading: ReadOptions, is_alone: bool) -> Source:
     """A shell's * also names notes.txt, which should not hold up the images beside it."""
     try:
-        return open_source(path, reading)
+        return open_source(path, reading, alone=True)
     except UserError as error:
         if is_alone or not Path(path).is_file():
             raise
@@ -58,19 +59,27 @@ def _predict(
     run: Run, sources: list[Source], top_k: int, tta: TTA, skip_bad: bool
 ) -> Iterator[Prediction]:
     problems: list[Problem] = []
-    images = set_aside(decode_all(_with_full_paths(sources), run.image_shape), problems)
-    batch_size, count = inference_batch_size(run.image_shape), 0
+    images = set_aside(_decoded(run, sources), problems)
+    batch_size, count, with_frames = inference_batch_size(run.image_shape), 0, 0
     while batch := list(islice(images, batch_size)):
         pixels = np.stack([item.pixels for item in batch])
         # A short last batch is padded to the size that has already been compiled.
         size = batch_size if count else None
-        plain = compute_logits(run.classify, pixels, size)
-        logits = with_views(plain, run.classify, pixels, tta, size)
+        logits = compute_logits(partial(mean_of_views, run.classify, tta), pixels, size)
         yield from _rank(run, batch, np.exp(log_softmax(logits)), top_k)
         count += len(batch)
+        with_frames += sum(item.remark == FRAMES for item in batch)
+    note_frames(with_frames)
     refuse_or_skip(problems, skip_bad)
     if not count:
         raise UserError("Found no images to classify. Check the paths.")
+
+
+def _decoded(run: Run, sources: list[Source]) -> Iterator[Decoded | Problem]:
+    bits, has_alpha = decoding_of(run.config)
+    for item in decode_all(_with_full_paths(sources), run.image_shape, bits or FULL_RANGE):
+        is_misread = isinstance(item, Decoded) and item.remark == BANDS and not has_alpha
+        yield Problem(item.example.id, BANDS) if is_misread else item  # type: ignore[union-attr]
 
 
 def _with_full_paths(sources: Iterable[Source]) -> Iterator[Example | Problem]:

@@ -7,37 +7,23 @@ import numpy as np
 
 from imgcls_jax import terminal
 from imgcls_jax.data.dataset import UNLABELLED, Dataset
-from imgcls_jax.data.source import Problem, list_problems
+from imgcls_jax.data.labels import missing_marks
+from imgcls_jax.data.record import Record, are_among, known_as, with_their_groups
 from imgcls_jax.data.splitting import usable, without_unlabelled_test
 from imgcls_jax.errors import UserError
 
 
-def recorded_test_set(dataset: Dataset, record: dict[str, Any]) -> Dataset:
-    """A run's own test images, even if they have been renamed or others have been added."""
-    keys = zip(dataset.digests.tolist(), dataset.ids, dataset.labels.tolist(), strict=True)
-    by_name = {(digest, id): i for i, (digest, id, label) in enumerate(keys) if label != UNLABELLED}
-    by_content = {digest: place for (digest, _), place in by_name.items()}
-    wanted = list(zip(record["test"], record["test_ids"], strict=True))
-    if lost := [
-        Problem(id, "gone or changed") for digest, id in wanted if digest not in by_content
-    ]:
-        raise UserError(
-            f"{dataset.name} no longer has {len(lost):,} of the run's test images:"
-            f"{list_problems(lost)}\nPut them back, or name other images with --data."
-        )
-    return dataset.select(np.array([by_name.get(key, by_content[key[0]]) for key in wanted]))
-
-
-def unseen_test_set(dataset: Dataset, record: dict[str, Any], skip_bad: bool) -> Dataset:
-    """The test split, or else everything; in both cases less what the run has learned from."""
+def unseen_test_set(dataset: Dataset, record: Record, skip_bad: bool) -> Dataset:
+    """What the data holds out, or else all of it; in both cases less what the run learned from."""
     dataset = without_unlabelled_test(dataset)
-    if "test" in {*dataset.splits.tolist(), *(problem.split for problem in dataset.problems)}:
-        problems = tuple(problem for problem in dataset.problems if problem.split == "test")
-        dataset = replace(dataset.select(dataset.splits == "test"), problems=problems)
-    dataset = usable(dataset, skip_bad)
     # A published test set may repeat a few training images. It is scored whole, as the run did.
-    learned = {*record["train"], *record["validation"]} - {*record["test"]}
-    seen = np.array([digest in learned for digest in dataset.digests.tolist()], bool)
+    seen = with_their_groups(dataset, are_among(dataset, _learned(record)))
+    seen_rows = set(dataset.rows[seen & ~are_among(dataset, known_as(record, "test"))].tolist())
+    if part := _held_out_part(dataset):
+        problems = tuple(problem for problem in dataset.problems if problem.split == part)
+        dataset = replace(dataset.select(dataset.splits == part), problems=problems)
+    dataset = usable(dataset, skip_bad)
+    seen = np.array([row in seen_rows for row in dataset.rows.tolist()], bool)
     if seen.all():
         raise UserError(f"{dataset.name} has no test images that are new to the run.")
     if seen.any():
@@ -45,11 +31,35 @@ def unseen_test_set(dataset: Dataset, record: dict[str, Any], skip_bad: bool) ->
     return dataset.select(~seen)
 
 
-def has_unused_training_images(
-    dataset: Dataset, settings: dict[str, Any], record: dict[str, Any]
-) -> bool:
-    """What --leave-out or --train-size set aside would pass for test images, copies and all."""
-    if "test" in dataset.splits or not (settings["train_size"] or settings.get("leave_out")):
+def is_scored_as_recorded(dataset: Dataset, settings: dict[str, Any], record: Record) -> bool:
+    """Whether this is the run's own data, of which `unseen_test_set` would take the wrong images.
+
+    What --leave-out or --train-size set aside would pass for test images, copies and all. And the
+    run may have been split by other rules than today's.
+    """
+    if not _are_all_in(dataset, record) or not are_among(dataset, known_as(record, "train")).any():
         return False
-    present = set(dataset.digests.tolist())
-    return present.issuperset(record["test"]) and not present.isdisjoint(record["train"])
+    if part := _held_out_part(dataset.select(dataset.labels != UNLABELLED)):
+        held = dataset.select(dataset.splits == part)
+        is_spent = are_among(held, _learned(record)).any() and not _are_all_in(held, record)
+        return bool(dataset.doubt or is_spent)
+    is_misread = dataset.doubt or missing_marks(dataset.class_names)
+    return bool(is_misread or settings["train_size"] or settings.get("leave_out"))
+
+
+def _learned(record: Record) -> set[str]:
+    return known_as(record, "train") | known_as(record, "validation")
+
+
+def _are_all_in(dataset: Dataset, record: Record) -> bool:
+    """Of the run's test images."""
+    present, pictures = (
+        {*dataset.digests.tolist(), *dataset.pictures.tolist()},
+        record.get("pictures", {}),
+    )
+    return all(x in present or pictures.get(x) in present for x in record["test"])
+
+
+def _held_out_part(dataset: Dataset) -> str | None:
+    parts = {*dataset.splits.tolist(), *(problem.split for problem in dataset.problems)}
+    return next((part for part in ("test", "validation") if part in parts), None)

@@ -8,8 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from imgcls_jax.data.dataset import Dataset
-from imgcls_jax.inference import Classify, Logits, compute_logits
+from imgcls_jax.inference import Classify
 from imgcls_jax.options import TTA
 
 
@@ -30,22 +29,13 @@ OTHER_VIEWS: dict[TTA, list[View]] = {
 }
 
 
-def with_views(
-    plain: Logits,
-    classify: Classify,
-    images: Dataset | np.ndarray,
-    tta: TTA,
-    batch_size: int | None = None,
-) -> Logits:
-    """`plain` is the logits of the images as they are."""
+def mean_of_views(classify: Classify, tta: TTA, batch: np.ndarray, plain: Any = None) -> Array:
+    """The logits for one batch. `plain` is those of its images as they are, if they are at hand."""
+    plain = classify(batch) if plain is None else plain
     if not (views := OTHER_VIEWS[tta]):
         return plain
-
-    def weighted_sum(batch: np.ndarray) -> Any:
-        pairs = zip(views, _transform(batch, tta), strict=True)
-        return sum(view.weight * classify(pixels) for view, pixels in pairs)
-
-    others = compute_logits(weighted_sum, images, batch_size)
+    pairs = zip(views, _transform(batch, tta), strict=True)
+    others = sum(view.weight * classify(pixels) for view, pixels in pairs)
     return (plain + others) / (1 + sum(view.weight for view in views))
 
 

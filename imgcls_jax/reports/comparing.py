@@ -13,12 +13,18 @@ def group_label(group: dict[str, Any]) -> str:
     return ", ".join(filter(None, parts)) or "all runs"
 
 
+def rank_label(group: dict[str, Any], groups: list[dict[str, Any]]) -> str:
+    """#2, or where there are several rankings, "test set 1 #2"."""
+    are_several = any(other["test_set"] != group["test_set"] for other in groups)
+    return f"test set {group['test_set']} " * are_several + f"#{group['rank']}"
+
+
 def comparison_text(result: dict[str, Any]) -> str:
     groups = result["groups"]
     header = ["", "Runs", "Validation", "95% interval", "Test", "95% interval", "Score"]
     rows = [
         [
-            f"#{group['rank']}",
+            rank_label(group, groups),
             len(group["runs"]),
             *_accuracy(group["validation_accuracy"]),
             *_accuracy(group["test_accuracy"]),
@@ -28,7 +34,9 @@ def comparison_text(result: dict[str, Any]) -> str:
     ]
     lines = [table([header, *rows]), ""]
     for group in groups if len(groups) > 1 else ():
-        lines += [f"#{group['rank']}: {group_label(group)}", f"    {_verdict(group, groups[0])}"]
+        rivals = [other for other in groups if other["test_set"] == group["test_set"]]
+        verdict = _verdict(group, rivals[0]) if len(rivals) > 1 else "alone on its test set"
+        lines += [f"{rank_label(group, groups)}: {group_label(group)}", f"    {verdict}"]
     return "\n".join([*lines, *(f"Caution: {text}" for text in result["cautions"])]).rstrip()
 
 

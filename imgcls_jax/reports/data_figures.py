@@ -63,11 +63,12 @@ def class_bars(
 
 def pixel_histogram(path: Path, counts: np.ndarray) -> None:
     """`counts` has a row of 256 for each channel."""
-    channels = ("grey",) if len(counts) == 1 else ("red", "green", "blue")
+    colours = ("grey",) if len(counts) == 1 else ("red", "green", "blue", "grey")[: len(counts)]
     with figure(path, 6, 3.2) as drawing:
         axes = drawing.subplots()
-        for row, channel in zip(counts, channels, strict=True):
-            axes.stairs(row, np.arange(257) - 0.5, color=channel, label=channel)
+        for band, (row, colour) in enumerate(zip(counts, colours, strict=True), start=1):
+            name = colour if len(counts) in (1, 3) else f"band {band}"
+            axes.stairs(row, np.arange(257) - 0.5, color=colour, label=name)
         axes.set(title="Pixel values", xlabel="value", ylabel="pixels", yscale="log")
         axes.yaxis.set_major_formatter(EngFormatter(sep=""))
         axes.yaxis.set_minor_formatter(NullFormatter())

@@ -14,6 +14,7 @@ from matplotlib import font_manager, ft2font
 from matplotlib.figure import Figure
 from rich.cells import cell_len, chop_cells
 
+from imgcls_jax import files
 from imgcls_jax.terminal import printable
 
 BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#007a55", "#c8380a"
@@ -37,8 +38,8 @@ def figure(
     with matplotlib.rc_context(style):
         drawing = Figure(figsize=(width, height), layout=layout)
         yield drawing
-        path.parent.mkdir(parents=True, exist_ok=True)
-        drawing.savefig(path, dpi=100, pil_kwargs={"compress_level": 3})
+        with files.atomic(path, durable=False) as draft:
+            drawing.savefig(draft, dpi=100, pil_kwargs={"compress_level": 3})
 
 
 def drawable(class_names: Sequence[str], width: int = 28) -> list[str]:
@@ -84,7 +85,8 @@ def image_grid(
 
 
 def show_image(axes: Any, image: np.ndarray, **options: Any) -> None:
-    axes.imshow(np.broadcast_to(image, (*image.shape[:2], 3)), **options)
+    shown = image[..., : 3 if image.shape[2] >= 3 else 1]  # a further band is no transparency
+    axes.imshow(np.broadcast_to(shown, (*image.shape[:2], 3)), **options)
 
 
 def _shorten(name: str, width: int) -> str:

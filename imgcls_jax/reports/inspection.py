@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from imgcls_jax import files
 from imgcls_jax.data.dataset import UNLABELLED, Dataset
 from imgcls_jax.data.image import open_image
 from imgcls_jax.data.source import Problem, list_problems
@@ -18,6 +19,7 @@ def inspect_dataset(dataset: Dataset, out: Path, show_class: str | None = None) 
     names = dataset.class_names
     if show_class is not None and show_class not in names:
         raise UserError(f"There is no class {show_class}. The classes are {', '.join(names)}.")
+    files.own_folder(out)
     histogram = _pixel_histogram(dataset)
     data_figures.samples(out / "samples.png", dataset)
     data_figures.pixel_histogram(out / "pixel_histogram.png", histogram)
@@ -38,7 +40,7 @@ def inspect_dataset(dataset: Dataset, out: Path, show_class: str | None = None) 
             split: dataset.select(dataset.splits == split).class_counts() for split in splits
         },
         "unlabelled": int(np.sum(dataset.labels == UNLABELLED)),
-        "repeats": len(dataset) - len(set(dataset.digests.tolist())),
+        "repeats": len(dataset) - len(set(dataset.pictures.tolist())),
         "pixels": {
             "min": int(values[frequency > 0][0]),
             "max": int(values[frequency > 0][-1]),

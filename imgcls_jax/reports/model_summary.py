@@ -13,6 +13,8 @@ from imgcls_jax.evaluation.score import count_numbers
 from imgcls_jax.reports.tables import table
 from imgcls_jax.training.state import lasting
 
+LARGE_SIDE = 2**13
+
 
 def model_summary(model: nn.Module, image_shape: tuple[int, ...], num_classes: int) -> str:
     """Also checks that the model fits the data, since this is the first time they meet."""
@@ -36,14 +38,17 @@ def model_summary(model: nn.Module, image_shape: tuple[int, ...], num_classes: i
         "Raise --image-size."
     )
 
-    def initialise() -> Any:
+    def initialise(shape: tuple[int, ...]) -> Any:
         with nn.intercept_methods(note_shape):
-            images = jnp.zeros((1, *image_shape))
-            return model.init_with_output(jax.random.key(0), images, train=False)
+            return model.init_with_output(jax.random.key(0), jnp.zeros((1, *shape)), train=False)
 
     try:
-        logits, variables = jax.eval_shape(initialise)
-    except ZeroDivisionError:  # from reshaping or initialising an empty array
+        logits, variables = jax.eval_shape(lambda: initialise(image_shape))
+    except ZeroDivisionError as error:  # as from reshaping or initialising an empty array
+        try:
+            jax.eval_shape(lambda: initialise((LARGE_SIDE, LARGE_SIDE, image_shape[2])))
+        except ZeroDivisionError:  # then the size is not the cause
+            raise error from None
         raise too_small from None
     variables = lasting(variables)
     if getattr(logits, "shape", None) != (1, num_classes):

@@ -10,7 +10,9 @@ from rich.cells import cell_len
 
 from imgcls_jax.batch import Augmentation, make_batch
 from imgcls_jax.data.dataset import Dataset
-from imgcls_jax.evaluation.metrics import Outcome
+from imgcls_jax.evaluation.evaluate import Evaluation
+from imgcls_jax.evaluation.metrics import Outcome, log_softmax
+from imgcls_jax.inference import compute_logits, inference_batch_size
 from imgcls_jax.reports.data_figures import CAPTION_WIDTH, class_bars, pick
 from imgcls_jax.reports.drawing import (
     BLUE,
@@ -84,9 +86,12 @@ def highest_loss(path: Path, outcome: Outcome, chosen: np.ndarray) -> None:
     _prediction_grid(path, "Test images with the highest loss", outcome, chosen)
 
 
-def probabilities(path: Path, outcome: Outcome) -> None:
+def probabilities(path: Path, outcome: Evaluation) -> None:
     (index,) = chosen = pick(1, len(outcome.dataset))
-    values = np.exp(outcome.log_probabilities[index])
+    size = inference_batch_size(outcome.dataset.image_shape, len(outcome.dataset))  # as compiled
+    values = np.exp(
+        log_softmax(compute_logits(outcome.classify, outcome.dataset.images(chosen), size))
+    )[0]
     likeliest = np.argsort(-values)[:10]
     names, label = drawable(outcome.dataset.class_names), outcome.dataset.labels[index]
     with figure(path, 8, 2.8, names) as drawing:
@@ -118,8 +123,7 @@ def _prediction_grid(path: Path, title: str, outcome: Outcome, chosen: np.ndarra
     captions, colours = [], []
     for index in chosen:
         predicted, true = outcome.predictions[index], outcome.dataset.labels[index]
-        confidence = np.exp(outcome.log_probabilities[index, predicted])
         truth = "" if predicted == true else f"is {names[true]}"
-        captions.append(f"{names[predicted]} {confidence:.0%}\n{truth}")
+        captions.append(f"{names[predicted]} {outcome.confidences[index]:.0%}\n{truth}")
         colours.append(RED if truth else GREEN)
     image_grid(path, title, outcome.dataset.images(chosen), captions, colours)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import PercentFormatter
 
-from imgcls_jax.reports.comparing import group_label
+from imgcls_jax.reports.comparing import group_label, rank_label
 from imgcls_jax.reports.drawing import BLUE, GREEN, ORANGE, RED, drawable, figure
 
 History = list[dict[str, float]]
@@ -15,7 +15,9 @@ History = list[dict[str, float]]
 
 def comparison(path: Path, groups: list[dict[str, Any]], histories: list[list[History]]) -> None:
     """A line and a dot for each run of each group."""
-    labels = drawable([f"#{group['rank']} {group_label(group)}" for group in groups], 110)
+    labels = drawable(
+        [f"{rank_label(group, groups)} {group_label(group)}" for group in groups], 110
+    )
     with figure(path, 11, 3.6 + 0.2 * len(groups), labels) as drawing:
         losses, accuracies, final = drawing.subplots(1, 3, width_ratios=(3, 3, 2))
         for place, (group, runs) in enumerate(zip(groups, histories, strict=True)):
@@ -33,7 +35,7 @@ def comparison(path: Path, groups: list[dict[str, Any]], histories: list[list[Hi
         losses.set(title="Loss: validation, and training dotted", xlabel="step")
         accuracies.set(title="Accuracy", xlabel="step")
         final.set(title="Validation accuracy as scored", xlim=(-0.6, len(groups) - 0.4))
-        final.set_xticks(range(len(groups)), [f"#{group['rank']}" for group in groups])
+        final.set_xticks(range(len(groups)), [rank_label(group, groups) for group in groups])
         for axes in (accuracies, final):
             axes.yaxis.set_major_formatter(PercentFormatter(1))
         drawing.legend(loc="outside lower left", frameon=False)

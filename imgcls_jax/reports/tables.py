@@ -50,11 +50,11 @@ def run_header(folder: Path, config: dict[str, Any]) -> str:
         f"Run:    {folder}\n"
         f"Device: {config['device']}, {config['precision']}, jax {config['versions']['jax']}\n"
         f"Data:   {config['source']}: {counts}; {shape}, {len(config['class_names'])} classes"
-        f"{overlap_note(config)}"
     )
 
 
 def overlap_note(config: dict[str, Any]) -> str:
+    """Runs of formats 1 and 2 trained on such copies, and counted them."""
     counts = {part: config.get(f"{part}_images_with_copies") for part in ("test", "validation")}
     return "".join(
         f"\nWarning: {count:,} {part} images have exact copies among the training data."

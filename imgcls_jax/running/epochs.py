@@ -42,7 +42,10 @@ def train_and_save(
             return is_due or bool(signal_received())
 
         # Each turn trains to the end of an epoch, or to a pause within one, and then saves.
+        first_step = progress.step
         while not _is_over(experiment, progress, out):
+            if progress.step == first_step:
+                cluster.by_leader(lambda: folder.withdraw_result(out))
             started = time.perf_counter()
             state, sums = loop.run_epoch(state, progress.sums, should_pause)
 

@@ -31,6 +31,7 @@ def range_test(experiment: Experiment, out: Path) -> dict[str, Any]:
     experiment = replace(experiment, schedule=lambda peak_rate, total_steps: rising)
     trainer = make_trainer(experiment, train, train.labels, len(train.class_names))
     model_summary(trainer.model, train.image_shape, trainer.num_classes)  # names what does not fit
+    trainer.check_batch_norm()
     state, step, losses = trainer.initial_state(), trainer.make_step(), []
     epochs = range(math.ceil(STEPS / trainer.steps_per_epoch))
     for indices in np.concatenate([trainer.order(epoch) for epoch in epochs])[:STEPS]:

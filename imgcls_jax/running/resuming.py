@@ -6,15 +6,37 @@ from pathlib import Path
 import numpy as np
 
 from imgcls_jax import cluster
+from imgcls_jax.data.splitting import Splits, split_as_before
 from imgcls_jax.errors import UserError
-from imgcls_jax.running.fingerprint import fingerprint
+from imgcls_jax.experiment import Experiment
+from imgcls_jax.running.fingerprint import PARTS, fingerprint
 from imgcls_jax.running.validation import Validator
 from imgcls_jax.store import checkpoints
 from imgcls_jax.store.checkpoints import Progress
-from imgcls_jax.store.folder import say
-from imgcls_jax.store.run import CHECKPOINTS
+from imgcls_jax.store.config import differences, refuse_changes
+from imgcls_jax.store.folder import has_trained, say
+from imgcls_jax.store.run import CHECKPOINTS, CONFIG, load_as_stored, read_config, read_split
 from imgcls_jax.training.state import TrainState
 from imgcls_jax.training.trainer import Trainer
+
+
+def check_settings(out: Path, experiment: Experiment, progress: Progress) -> None:
+    """Code that has another name is left to `restore`, which can see what it computes."""
+    if not (out / CONFIG).exists() or not has_trained(out):
+        return
+    changed = differences(read_config(out), experiment)
+    refuse_changes(text for name, text in changed.items() if name not in PARTS or not progress.step)
+    if not progress.step:
+        say(out, "The run has lost its checkpoints, so it trains anew, and gets a new result.")
+
+
+def stored_splits(out: Path, experiment: Experiment, progress: Progress) -> Splits:
+    """The images that the run had, whichever rules split them then."""
+    config, record = read_config(out), read_split(out, progress)
+    dataset = load_as_stored(config, experiment.data, experiment.reading)
+    is_all = not experiment.train_size and not experiment.reading.skip_bad
+    names = tuple(config["class_names"])
+    return split_as_before(dataset, record, names, experiment.left_out(), is_all=is_all)
 
 
 def restore(
@@ -24,16 +46,24 @@ def restore(
     like: TrainState,
     validator: Validator,
 ) -> tuple[TrainState, Progress]:
+    renamed = differences(read_config(out), trainer.experiment)
+    then, now = progress.code or {}, fingerprint(trainer, like)
+    edited = []
+    if then.get("libraries") != now["libraries"]:
+        refuse_changes(renamed.values())
+        say(out, "The run is from other versions, so an edit to its step would go unnoticed.")
+    else:
+        alike = now if "method" in then else fingerprint(trainer, like, as_in_format_2=True)
+        edited = [name for name, part in PARTS.items() if then.get(part) != alike[part]]
+        refuse_changes(renamed[name] for name in edited if name in renamed)
     state = cluster.replicate(checkpoints.load_state(out / CHECKPOINTS, progress.step, like))
     weights = checkpoints.load_weights(out / CHECKPOINTS, progress.step)
-    if not np.allclose(validator.probe(weights, progress.step), progress.probe, 1e-3, 1e-3):
+    probe = np.array(validator.probe(weights, progress.step))
+    if probe.shape != np.shape(progress.probe) or not np.allclose(
+        probe, progress.probe, 1e-3, 1e-3
+    ):
         raise UserError("Cannot resume: the model's code now gives other logits. Put it back.")
-    then, now = progress.code or {}, fingerprint(trainer, state)
-    if then.get("libraries") != now["libraries"]:
-        say(out, "The run is from other versions, so an edit to its step would go unnoticed.")
-    elif len(progress.history) < trainer.experiment.epochs:  # else no step is left to take
-        for part, digest in now.items():
-            if then[part] != digest:
-                raise UserError(f"Cannot resume: the code of the {part} has changed. Put it back.")
+    if len(progress.history) < trainer.experiment.epochs:  # else no step is left to take
+        refuse_changes(f"the code of the {PARTS[name]} has changed" for name in edited[:1])
     say(out, f"Resuming after step {progress.step:,}. Epochs done: {len(progress.history)}.")
     return state, replace(progress, code=now)

@@ -46,6 +46,8 @@ def run_series(
     script: Path | None = None,
 ) -> dict[str, Any]:
     """Write a folder for each run in `out`, with comparison.png and comparison.json beside them."""
+    if out and (out / CONFIG).exists():
+        raise UserError(f"{out} is a single run. Resume it without --seeds or --folds.")
     if resume and out:
         _check_resumable(runs, out)
     with folder.claim(out, run_name(script), resume) as out:
@@ -60,13 +62,11 @@ def run_series(
 
 
 def _check_resumable(runs: Runs, out: Path) -> None:
-    if (out / CONFIG).exists():
-        raise UserError(f"{out} is a single run. Resume it without --seeds or --folds.")
     begun = [run.name for run in runs_inside(out)]
     if strays := [name for name in begun if name not in runs]:
         raise UserError(
             f"Cannot resume: {out} has {strays[0]}, which these --seed, --seeds and --folds do not "
             "give. Put them back."
         )
-    if begun:
+    if begun and not (out / files.LOCK).is_symlink():
         (out / files.LOCK).touch()  # copying a folder can lose its hidden files

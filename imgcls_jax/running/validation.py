@@ -12,11 +12,10 @@ import numpy as np
 
 from imgcls_jax import cluster
 from imgcls_jax.data.splitting import Splits
-from imgcls_jax.errors import UserError
-from imgcls_jax.evaluation.metrics import Outcome
+from imgcls_jax.errors import NotFinite, UserError
 from imgcls_jax.inference import classify_batches, inference_batch_size, padded_batches
 from imgcls_jax.running.calibration import make_calibration
-from imgcls_jax.store.graph import export_graph, load_graph
+from imgcls_jax.store.graph import Graph, export_graph, load_graph
 from imgcls_jax.training.loader import kept_on_device
 from imgcls_jax.training.state import TrainState
 from imgcls_jax.training.trainer import Trainer
@@ -37,7 +36,7 @@ class Validator:
         share = self._images.select(cluster.own_share(len(self._images)))
         # One size for both uses, so that the graph is compiled once.
         size = inference_batch_size(trainer.image_shape, len(share) or len(splits.test))
-        size, self._share = max(size, PROBED_IMAGES), len(share)
+        size, self._labels = max(size, PROBED_IMAGES), share.labels
         self._batches = kept_on_device(
             lambda: map(jax.device_put, padded_batches(share, size)),
             len(share) * math.prod(trainer.image_shape),
@@ -65,16 +64,20 @@ class Validator:
         images, experiment = self._images, self._trainer.experiment
         if not len(images):
             return {}
-        share = classify_batches(partial(self._forward, weights), self._batches(), self._share)
-        outcome = Outcome(images, cluster.join_shares(share, len(images)))
-        logits = jax.device_put(outcome.logits)
-        labels = jax.nn.one_hot(images.labels, logits.shape[1])
-        means = {
-            name: float(np.mean(np.asarray(measure(logits, labels), np.float64)))
-            for name, measure in {"loss": experiment.loss, **experiment.metrics}.items()
-        }
+        measures = {"loss": experiment.loss, **experiment.metrics}
+
+        def judge(logits: np.ndarray, at: slice) -> np.ndarray:
+            wanted = self._labels[at]
+            pair = jax.device_put(logits), jax.nn.one_hot(wanted, logits.shape[1])
+            values = [np.asarray(measure(*pair), np.float64) for measure in measures.values()]
+            return np.column_stack([*values, logits.argmax(1) == wanted])
+
+        classify = partial(self._forward, weights)
+        share = classify_batches(classify, self._batches(), len(self._labels), judge)
+        columns = cluster.join_shares(share, len(images)).T.astype(np.float64, order="C")
+        means = dict(zip([*measures, "accuracy"], columns.mean(1).tolist(), strict=True))
         _check_finite(means["loss"], step)
-        return means | {"accuracy": outcome.accuracy}
+        return means
 
     def probe(self, weights: Weights, step: int) -> list[list[float]]:
         """Logits of a few training images, by which a resume knows that it has the same model."""
@@ -82,7 +85,7 @@ class Validator:
         _check_finite(logits, step)
         return logits.tolist()
 
-    def _export(self, model: nn.Module, weights: Weights) -> bytes:
+    def _export(self, model: nn.Module, weights: Weights) -> Graph:
         trainer = self._trainer
         return export_graph(model, weights, trainer.image_shape, trainer.experiment.pixel_range)
 
@@ -103,6 +106,4 @@ def _are_equal(model: nn.Module, other: nn.Module) -> bool:
 
 def _check_finite(outputs: Any, step: int) -> None:
     if not np.isfinite(outputs).all():
-        raise UserError(
-            f"The model's outputs are not finite after step {step}. Try a lower --learning-rate."
-        )
+        raise NotFinite("The model's outputs", step)

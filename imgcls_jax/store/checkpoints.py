@@ -5,12 +5,14 @@ metadata the Progress so far. All three land together or not at all.
 """
 
 import logging
+import os
 import re
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from functools import cache, reduce
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +24,9 @@ from orbax.checkpoint._src.serialization import tensorstore_utils
 
 from imgcls_jax import files
 from imgcls_jax.errors import UserError
+from imgcls_jax.store import schemas
 
+ORBAX_MARK = "_CHECKPOINT_METADATA"
 Row = dict[str, float]
 
 
@@ -35,37 +39,32 @@ class Progress:
     code: dict[str, str] | None = None  # the step's fingerprint
     sums: dict[str, float] | None = None  # of an epoch that is not finished
     seconds: float = 0  # likewise
+    split: str | None = None  # a digest of the split.json that it was trained by
 
 
 def write(folder: Path, weights: Any, state: Any, progress: Progress) -> None:
-    """Add a checkpoint, and then remove all but the best and the latest. One process calls this."""
-    keep = ocp.training.preservation_policies
-    best = keep.BestN(n=1, get_metric_fn=lambda metrics: metrics["step_if_best"])
-    is_best = progress.best and progress.best["step"] == progress.step
+    """Add a checkpoint, and once it is on the disk, remove all but the best and the latest.
+
+    One process calls this.
+    """
     # Host arrays belong to no device, so they open on any.
-    parts = jax.tree.map(_to_host, {"weights": weights, "training": _by_path(state)})
-    checksums = {name: _checksum(part) for name, part in parts.items()}
+    parts = jax.tree.map(to_host, {"weights": weights, "training": _by_path(state)})
+    notes = vars(progress) | {"checksums": {name: _checksum(part) for name, part in parts.items()}}
     root, context = real_path(folder), _context()
     # orbax finds the parts of its faster layout by a pattern in which brackets are not escaped.
     context.array.saving.use_ocdbt = "[" not in str(root)
-    with _writing(folder):
-        root.mkdir(parents=True, exist_ok=True)
+    with _writing(folder), files.alone_in(root):
         if not files.has_locks(root):
             _write_without_locks()
-        checkpointer = ocp.training.Checkpointer(
-            root,
-            context=context,
-            preservation_policy=keep.AnyPreservationPolicy([keep.LatestN(n=1), best]),
-            cleanup_tmp_directories=True,
-        )
-        with closing(checkpointer):
-            checkpointer.save_checkpointables(
-                progress.step,
-                parts,
-                force=True,  # orbax has its own policy of when to save
-                metrics={"step_if_best": progress.step if is_best else 0},
-                custom_metadata=vars(progress) | {"checksums": checksums},
-            )
+        # orbax's plain save function would wait for every process, whatever the context says.
+        with (
+            files.atomic(root / str(progress.step)) as draft,
+            closing(ocp.training.Checkpointer(draft.parent, context=context)) as writer,
+        ):
+            writer.save_checkpointables(progress.step, parts, force=True, custom_metadata=notes)
+        for step in set(steps(root)) - {progress.step, (progress.best or {}).get("step")}:
+            if (root / str(step) / ORBAX_MARK).exists():
+                files.remove_whole(root / str(step))
 
 
 def _context() -> Any:
@@ -86,12 +85,15 @@ def _write_without_locks() -> None:
 
 def read_progress(folder: Path) -> Progress | None:
     """As of the latest checkpoint, if there is one."""
-    if not (steps := _steps(folder)):
+    if not (saved := steps(folder)):
         return None
-    with _reading(folder, steps[-1]) as path:
-        notes = _notes(path) | {"step": steps[-1]}
+    with _reading(folder, saved[-1]) as path:
+        notes = _notes(path) | {"step": saved[-1]}
         notes.pop("checksums", None)
-        return Progress(**notes)
+        progress = Progress(**files.validated(notes, Progress, path))
+        if progress.best and progress.best not in progress.history:
+            raise ValueError("its best epoch is not one of its epochs")
+        return progress
 
 
 def load_weights(folder: Path, step: int) -> dict[str, Any]:
@@ -100,7 +102,7 @@ def load_weights(folder: Path, step: int) -> dict[str, Any]:
 
 def load_state(folder: Path, step: int, like: Any) -> Any:
     saved, wanted = _load(folder, step, "training"), _by_path(like)
-    if jax.tree.map(np.shape, saved) != jax.tree.map(lambda x: _to_host(x).shape, wanted):
+    if jax.tree.map(np.shape, saved) != jax.tree.map(lambda x: to_host(x).shape, wanted):
         raise UserError("Cannot resume: the model or optimizer now has other arrays. Put it back.")
     leaves = [
         jax.random.wrap_key_data(saved[path], impl=jax.random.key_impl(x))
@@ -123,11 +125,22 @@ def _load(folder: Path, step: int, name: str) -> Any:
 def _notes(path: Path) -> Any:
     if not (notes := ocp.checkpointables_metadata(path).custom_metadata):
         raise ValueError("its metadata is unreadable")  # which orbax only logs
-    return notes
+    return files.validated(notes, schemas.Notes, path)
 
 
-def _steps(folder: Path) -> list[int]:
-    return sorted(int(path.name) for path in folder.glob("*") if path.name.isdecimal())
+def steps(folder: Path) -> list[int]:
+    """Of the checkpoints. A folder that may not be read is an error, and not an empty one."""
+    try:
+        names = [path.name for path in folder.iterdir()]
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except PermissionError:
+        raise _denied(folder) from None
+    return sorted(int(name) for name in names if re.fullmatch("[1-9][0-9]*", name))
+
+
+def _denied(path: Path) -> UserError:
+    return UserError(f"You lack the permission to read {path}. Ask its owner to run chmod -R +rX.")
 
 
 def real_path(folder: Path) -> Path:
@@ -142,7 +155,7 @@ def _checksum(tree: Any) -> int:
     return reduce(google_crc32c.extend, (np.asarray(x).tobytes() for x in jax.tree.leaves(tree)), 0)
 
 
-def _to_host(array: jax.Array) -> np.ndarray:
+def to_host(array: jax.Array) -> np.ndarray:
     return np.asarray(jax.random.key_data(array) if _is_key(array) else array)
 
 
@@ -163,13 +176,23 @@ def _reading(folder: Path, step: int) -> Iterator[Path]:
     try:
         with _context():
             yield path
+    except MemoryError:
+        raise
     except Exception as error:  # orbax and tensorstore raise many kinds, bare Exception among them
-        if max(_steps(folder), default=0) > step and not path.exists():
+        unreadable = (x for x in chain([path], path.rglob("*")) if not _is_readable(x))
+        if max(steps(folder), default=0) > step and not path.exists():
             raise UserError(f"{path} is gone. If the run is still training, try again.") from error
-        earlier = [other for other in _steps(folder) if other < step]
+        if isinstance(error, PermissionError) or next(unreadable, None):
+            raise _denied(path) from error
+        earlier = [other for other in steps(folder) if other < step]
         fallback = f", or move it away to go back to step {earlier[-1]}" if earlier else ""
         message = f"The checkpoint {path} is damaged. Restore it from a copy{fallback}."
         raise UserError(message) from error
+
+
+def _is_readable(path: Path) -> bool:
+    wanted = os.R_OK | os.X_OK * os.path.isdir(path)  # noqa: PTH112 (it never raises)
+    return os.access(path, wanted, effective_ids=True)
 
 
 @contextmanager
@@ -178,7 +201,7 @@ def _writing(folder: Path) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        is_full = re.search("No space left|[Qq]uota exceeded", str(error))
+        is_full = re.search("No space left|[Qq]uota exceeded|too full", str(error))
         cause = "the disk is full" if is_full else str(error).partition("\n")[0][:200]
         raise UserError(
             f"Could not write a checkpoint in {folder}: {cause}.\n"

@@ -5,7 +5,7 @@ import json
 import platform
 import re
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from importlib.metadata import version
 from typing import Any
@@ -16,29 +16,33 @@ from imgcls_jax import cluster
 from imgcls_jax.data.splitting import Splits
 from imgcls_jax.errors import UserError
 from imgcls_jax.experiment import Experiment
+from imgcls_jax.options import ReadOptions
 from imgcls_jax.runtime import devices
+from imgcls_jax.store.graph import Graph
 from imgcls_jax.store.run import FORMAT_VERSION
 
 # These change no weight. The data is judged by its content, and not by where it is.
-INCIDENTAL = ("comment", "checkpoint_minutes", "on_epoch", "data", "leave_out")
+INCIDENTAL = ("comment", "checkpoint_minutes", "on_epoch", "data", "leave_out", "learns_from")
 LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "pillow")
 
 
-def make_config(experiment: Experiment, name: str, source: str, splits: Splits) -> dict[str, Any]:
+def make_config(experiment: Experiment, name: str, splits: Splits, graph: Graph) -> dict[str, Any]:
     train = splits.train
     return {
         "format_version": FORMAT_VERSION,
         "name": name,
-        "source": source,
+        "source": train.name,
         "data_digest": splits.origin,
         "settings": _describe(experiment),
         "class_names": list(train.class_names),
         "preprocessing": {
             "image_shape": list(train.image_shape),
             "pixel_range": list(experiment.pixel_range),
+            "bits": train.bits,
+            "last_band_is_alpha": False,
         },
+        "graph": graph.describe(),
         "images": {part: len(dataset) for part, dataset in splits.parts.items()},
-        **{f"{part}_images_with_copies": count for part, count in splits.overlap().items()},
         "device": devices.describe(),
         "precision": devices.resolve_precision(experiment.precision),
         "versions": {"python": platform.python_version()} | {x: version(x) for x in LIBRARIES},
@@ -48,17 +52,29 @@ def make_config(experiment: Experiment, name: str, source: str, splits: Splits) 
 def all_settings(config: dict[str, Any]) -> dict[str, Any]:
     """A setting that is newer than the run has its default."""
     defaults = {field.name: field.default for field in dataclasses.fields(Experiment)}
-    return _describe(defaults) | config["settings"]
+    reading = _describe(ReadOptions()) | config["settings"]["reading"]
+    return _describe(defaults) | config["settings"] | {"reading": reading}
 
 
-def differences(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
-    """The settings that would train another model."""
-    before = all_settings(then)
-    return [
-        f"{name} was {before[name]} and is now {value}"
-        for name, value in now["settings"].items()
-        if name not in INCIDENTAL and before[name] != value
-    ]
+def differences(then: dict[str, Any], experiment: Experiment) -> dict[str, str]:
+    """By name, the settings that may train another model. Code may only have been renamed."""
+    before, changed = all_settings(then), {}
+    for name, value in _describe(experiment).items():
+        old, new = before[name], value
+        if name in ("initialise", "finalize") and old and new:  # only their arguments count
+            old, new = (str(x).partition("(")[2] for x in (old, new))
+        if name == "metrics" and isinstance(old, dict) and list(old) != list(new):
+            changed["columns"] = f"the metrics were {list(old)} and are now {list(new)}"
+        elif name not in INCIDENTAL and old != new:
+            changed[name] = f"{name} was {before[name]} and is now {value}"
+    return changed
+
+
+def refuse_changes(changes: Iterable[str]) -> None:
+    if text := "; ".join(changes):
+        raise UserError(
+            f"Cannot resume: {text}. Put it back, or start another run with a new --out."
+        )
 
 
 def check_processes_agree(config: dict[str, Any], splits: Splits) -> None:

@@ -14,13 +14,13 @@ from jaxtyping import Array
 from imgcls_jax import files, patterns
 from imgcls_jax.errors import UserError
 from imgcls_jax.store.graph import export_portably
-from imgcls_jax.store.run import Run, open_run
+from imgcls_jax.store.run import Run, decoding_of, open_run
 
 
 def export(run: Run, out: str | Path) -> dict[str, Any]:
     """Write the folder `out`, whole or not at all. Returns what model.json says."""
     out = Path(out).expanduser()
-    files.check_new(out)
+    files.check_new(out)  # before the work
     flat = flatten_dict(run.variables)
     paths = {"/".join(path): path for path in flat}
     weights = {name: np.array(flat[path], order="C") for name, path in paths.items()}
@@ -37,11 +37,11 @@ def export(run: Run, out: str | Path) -> dict[str, Any]:
     about = {
         "class_names": list(run.class_names),
         "image_shape": list(run.image_shape),
+        "bits": decoding_of(run.config)[0],
         "platforms": list(exported.platforms),
         "arguments": [[*sorted(weights), "images"][i] for i in exported.module_kept_var_idx],
     }
-    with files.atomic(out.absolute()) as draft:
-        draft.mkdir()
+    with files.filled(out) as draft:
         (draft / "model.jaxexport").write_bytes(exported.serialize())
         (draft / "model.stablehlo").write_bytes(exported.mlir_module_serialized)
         (draft / "weights.safetensors").write_bytes(safetensors.numpy.save(weights))

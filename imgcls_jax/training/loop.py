@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from imgcls_jax import cluster
-from imgcls_jax.errors import UserError
+from imgcls_jax.errors import NotFinite
 from imgcls_jax.runtime import devices
 from imgcls_jax.training.calls import STEPS_A_NORM, Calls, Data, Totals
 from imgcls_jax.training.loader import choose_loader
@@ -94,6 +94,4 @@ class Loop:
 
 def _check_finite(totals: Totals) -> None:
     if failed_step := int(totals.failed_step):
-        raise UserError(
-            f"The loss stopped being finite at step {failed_step}. Try a lower --learning-rate."
-        )
+        raise NotFinite("The loss", failed_step)

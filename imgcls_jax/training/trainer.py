@@ -1,6 +1,7 @@
 """An experiment made ready for one training set."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,6 +16,7 @@ from jaxtyping import Int
 from imgcls_jax import cluster
 from imgcls_jax.batch import Batch, make_batch, rescale
 from imgcls_jax.data.dataset import Images, Read, reader
+from imgcls_jax.errors import UserError
 from imgcls_jax.experiment import Experiment
 from imgcls_jax.training.loader import Order
 from imgcls_jax.training.state import TrainState, create_state
@@ -68,6 +70,28 @@ class Trainer:
             frozen=self.experiment.frozen,
         )
         return cluster.replicate(state)
+
+    def check_batch_norm(self) -> None:
+        """One value has no spread, so such a layer would give its bias whatever the image."""
+        if self.batch_size > self.experiment.accumulate:
+            return
+
+        def check(method: Callable[..., Any], args: tuple, kwargs: dict, context: Any) -> Any:
+            layer, output = context.module, method(*args, **kwargs)
+            if isinstance(layer, nn.BatchNorm) and context.method_name == "__call__":
+                is_fixed = any(
+                    (layer.use_running_average, kwargs.get("use_running_average"), *args[1:2])
+                )
+                if not is_fixed and output.size == np.prod(np.take(output.shape, layer.axis)):
+                    raise UserError(
+                        f"{'/'.join(layer.path)} would see only one value of each feature, from "
+                        "which it cannot learn. Make --batch-size at least twice --accumulate."
+                    )
+            return output
+
+        images = jax.ShapeDtypeStruct((1, *self.image_shape), jnp.float32)
+        with nn.intercept_methods(check):
+            jax.eval_shape(partial(self.model.init, train=True), jax.random.key(0), images)
 
     def initialised(self, variables: dict[str, Any]) -> dict[str, Any]:
         """The experiment's `initialise`, given a sample of the training images."""

@@ -108,8 +108,9 @@ def test_each_kind_of_fault_is_found_and_can_be_left_out(messy, tmp_path, capsys
 
 def test_leaks_into_a_drawn_test_set_are_those_that_a_run_would_have(tmp_path, capsys):
     for seed in range(30):
-        for format in ("PNG", "JPEG"):
-            write(tmp_path / f"data/{seed % 2}/{seed}.{format}", encode(scene(seed), format))
+        for number, format in enumerate(("PNG", "JPEG")):
+            path = tmp_path / f"data/{seed % 2}/{seed}.{number}.{format}"
+            write(path, encode(scene(seed), format))
     audit(capsys, tmp_path / "data", "--out", tmp_path / "audit")
     experiment = tiny_experiment(tmp_path / "data")
     cleaned = replace(experiment, leave_out=str(tmp_path / "audit/leave_out.csv")).load_splits()

@@ -21,7 +21,7 @@ GREY = noise(6, 10)
 
 
 def decoded(content, shape=(6, 10, 3)):
-    (item,) = decode.decode_all([Example("x", content)], shape)
+    (item,) = decode.decode_all([Example("x", content)], shape, bits=16)
     return item if isinstance(item, Problem) else item.pixels
 
 
@@ -95,7 +95,9 @@ def test_a_large_sideways_photograph_is_the_same_picture_at_any_size(format, mod
     (small,), (whole,) = (decode.decode_all([example], (x, x, 3)) for x in (32, 600))
     expected = np.asarray(large.resize((32, 32), Image.Resampling.BILINEAR))
     assert np.abs(small.pixels.astype(int) - expected).max() <= 6
-    assert small.digest == whole.digest  # or the test split would depend on --image-size
+    assert (
+        small.identity[:2] == whole.identity[:2]
+    )  # or the test split would depend on --image-size
 
 
 def test_malformed_exif_costs_no_image_and_no_rotation():

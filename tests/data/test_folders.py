@@ -76,12 +76,6 @@ def test_classes_are_told_from_splits(tmp_path, folders, classes, splits):
     assert len(dataset) == len(folders.split())
 
 
-def test_copies_across_the_users_own_splits_are_counted(tmp_path):
-    write_photos(tmp_path / "train", each=5)
-    write(tmp_path / "test/red/copy.png", (tmp_path / "train/red/0_0.png").read_bytes())
-    assert split(load_dataset(tmp_path)).overlap() == {"test": 1, "validation": 0}
-
-
 def test_an_unlabelled_test_folder_is_set_aside_aloud(tmp_path, capsys):
     write_photos(tmp_path / "train", each=10)
     write(tmp_path / "test" / "1.png", encode(noise(8, 8, 3)))
@@ -109,8 +103,8 @@ def test_one_class_and_unknown_classes_are_refused(tmp_path):
     with pytest.raises(UserError, match="only the class red"):
         split(load_dataset(tmp_path))
     write_photos(tmp_path / "train", each=5)
-    write_photos(tmp_path / "test", each=1, colours={"Red": (200, 40, 40)}, seed=1)
-    with pytest.raises(UserError, match="does not know: Red"):
+    write_photos(tmp_path / "test", each=1, colours={"pink": (200, 40, 40)}, seed=1)
+    with pytest.raises(UserError, match="does not know: pink"):
         split(load_dataset(tmp_path))
 
 

@@ -58,7 +58,6 @@ def test_named_columns_splits_and_numbers(load):
     ("text", "encoding", "message"),
     [
         (CLEAN.replace("개", "dog"), "cp1252", "CSV UTF-8"),
-        (CLEAN.replace("path,label", "photo,kind"), "utf-8", "only photo, kind"),
         (CLEAN.replace("개", "Café"), "utf-8", "'Café' and 'café'"),
         (CLEAN.replace("café", '"café'), "utf-8", "quotation marks"),
         (CLEAN.replace("개", "café."), "utf-8", "'café' and 'café.'"),

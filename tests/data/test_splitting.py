@@ -6,24 +6,26 @@ from hypothesis import strategies as st
 
 from imgcls_jax import UserError
 from imgcls_jax.data.loading import load_dataset
-from imgcls_jax.data.splitting import split, stratified
+from imgcls_jax.data.sampling import in_proportion
+from imgcls_jax.data.splitting import split
 
 
 @given(st.lists(st.integers(10, 200), min_size=2, max_size=6), st.floats(0.05, 0.5), st.integers(0))
 def test_a_stratified_choice_keeps_the_proportions(sizes, fraction, seed):
     labels = np.random.default_rng(0).permutation(np.repeat(np.arange(len(sizes)), sizes))
     count = round(fraction * len(labels))
-    chosen = stratified(labels, count, seed)
+    chosen = in_proportion(labels, np.random.default_rng(seed).permutation(len(labels)))[:count]
     assert len(set(chosen)) == count
     expected = np.array(sizes) * count / len(labels)
     found = np.bincount(labels[chosen], minlength=len(sizes))
     assert np.abs(found - expected).max() <= len(sizes) / 2
 
 
-def test_rare_classes_stay_in_training():
-    labels = np.array([0] * 100 + [1])
-    assert 100 not in stratified(labels, 90, seed=0)
-    assert 100 in stratified(labels, 2, seed=0, first_of_each=True)
+def test_rare_classes_stay_in_training(tmp_path):
+    write_photos(tmp_path, each=50)
+    write_photos(tmp_path, each=1, colours={"rare": (99, 99, 99)})
+    for options in ({"validation": 0.9}, {"train_size": 4}):
+        assert split(load_dataset(tmp_path), **options).train.class_counts()["rare"] == 1
 
 
 def test_the_seed_moves_validation_but_never_the_test_set(photos):

@@ -10,7 +10,7 @@ from imgcls_jax import ReadOptions, UserError, evaluate, predict, run
 from imgcls_jax.cli import imgcls
 from imgcls_jax.data.loading import load_dataset
 from imgcls_jax.data.pack import pack
-from imgcls_jax.evaluation.metrics import Outcome
+from imgcls_jax.evaluation.metrics import Outcome, verdicts
 from imgcls_jax.evaluation.score import score, size_mibit
 from imgcls_jax.inference import compute_logits
 
@@ -24,15 +24,16 @@ def test_the_score():
 @pytest.mark.parametrize("batch_size", [1, 5, 64])
 def test_metrics_do_not_depend_on_batch_size(finished, batch_size):
     usual = evaluate(finished)
-    other = Outcome(usual.dataset, compute_logits(finished.classify, usual.dataset, batch_size))
-    np.testing.assert_allclose(other.logits, usual.logits, atol=1e-4)
+    logits = compute_logits(finished.classify, usual.dataset, batch_size)
+    other = Outcome(usual.dataset, verdicts(logits, usual.dataset.labels))
+    np.testing.assert_allclose(logits, usual.logits, atol=1e-4)
     assert (other.accuracy, other.by_class()) == (usual.accuracy, usual.by_class())
 
 
 def test_metrics_by_hand(photos):
     dataset = load_dataset(photos).select(np.array([0, 1, 2, 20]))  # three blue and a green
     logits = np.array([[2.0, 0, 0], [0, 900, 0], [0, 1, 0], [0, 3, 1]])
-    outcome = Outcome(dataset, logits)
+    outcome = Outcome(dataset, verdicts(logits, dataset.labels))
     assert outcome.accuracy == 0.5
     assert outcome.loss == pytest.approx(
         -special.log_softmax(logits, 1)[range(4), [0, 0, 0, 1]].mean()

@@ -5,11 +5,11 @@ import scipy.special
 from helpers import noise, tiny_experiment
 
 from imgcls_jax import evaluate, open_run, predict, run
-from imgcls_jax.evaluation.views import with_views
+from imgcls_jax.evaluation.views import mean_of_views
 
 
 def pixels(images):
-    return images.reshape(len(images), -1).astype(float)
+    return np.asarray(images, float).reshape(len(images), -1)
 
 
 @pytest.mark.parametrize(
@@ -22,7 +22,7 @@ def test_views(tta, shifts):
         for shift, weight in shifts.items()
     )
     expected = pixels(mean + mean[:, :, ::-1]) / 2
-    np.testing.assert_allclose(with_views(pixels(images), pixels, images, tta), expected)
+    np.testing.assert_allclose(mean_of_views(pixels, tta, images), expected)
 
 
 def test_a_run_reports_both_accuracies_from_its_folder(finished, tmp_path, no_report):

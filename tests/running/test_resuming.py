@@ -14,10 +14,17 @@ import jax
 import numpy as np
 import optax
 import pytest
-from helpers import python, start_python, tiny_experiment, wait_for, without_times, write_photos
+from helpers import (
+    python,
+    start_python,
+    stop_at,
+    tiny_experiment,
+    wait_for,
+    without_times,
+    write_photos,
+)
 
 from imgcls_jax import UserError, augment, evaluate, files, models, open_run, run
-from imgcls_jax.errors import Interrupted
 from imgcls_jax.running import epochs
 from imgcls_jax.running.fingerprint import fingerprint
 from imgcls_jax.running.validation import Validator
@@ -55,31 +62,13 @@ def assert_same_run(folder, finished):
     assert ours == theirs
 
 
-def stop_at(step, experiment, out, monkeypatch):
-    """Press Ctrl-C while that step is under way."""
-    run_epoch = loop.Loop.run_epoch
-
-    def pressing(self, state, sums, should_pause):
-        def ask(done):
-            if done == step - 1:
-                signal.raise_signal(signal.SIGINT)
-            return should_pause(done)
-
-        return run_epoch(self, state, sums, ask)
-
-    with monkeypatch.context() as patch, pytest.raises(Interrupted):
-        patch.setattr(loop, "SECONDS_A_CALL", 0)
-        patch.setattr(loop.Loop, "run_epoch", pressing)
-        run(experiment, out)
-
-
 def test_killed_and_terminated_it_ends_as_an_unbroken_run(finished, photos, tmp_path):
     (script := tmp_path / "script.py").write_text(SCRIPT)
     out, data = tmp_path / "run", shutil.copytree(photos, tmp_path / "photos")
     command = [script, "--data", data, "--out", out]
     moments = [
         lambda: (out / files.LOCK).exists(),  # before the data has been read
-        lambda: saved_steps(out) and any(out.glob("checkpoints/*tmp*")),  # during a save
+        lambda: saved_steps(out) and any(out.glob(f"checkpoints/{files.DRAFT}*")),  # during a save
         lambda: max(saved_steps(out), default=0) >= 5,
     ]
     for number, moment in enumerate(moments):
@@ -107,7 +96,7 @@ def test_ctrl_c_saves_within_an_epoch_and_only_the_same_run_goes_on(
 
     refusals = {
         r"learning_rate was 0\.02 and is now 0\.5": {"learning_rate": 0.5},
-        "images or labels differ": {"data": str(write_photos(tmp_path / "other", seed=1))},
+        "images or labels .* differ": {"data": str(write_photos(tmp_path / "other", seed=1))},
         "code of the optimizer has changed": {"optimizer": adam},
     }
     for message, changes in refusals.items():
@@ -200,7 +189,7 @@ def test_resuming_never_swaps_the_model_under_a_finished_run(photos, tmp_path):
     with pytest.raises(UserError, match="other logits"):
         run(signed(-1), tmp_path, resume=True)
     assert evaluate(open_run(tmp_path)).loss == loss
-    (tmp_path / "graph.jaxexport").write_bytes(b"from an old jax")
+    (tmp_path / "graph.stablehlo").write_bytes(b"damaged")
     assert evaluate(run(signed(1), tmp_path, resume=True)).loss == loss
 
 

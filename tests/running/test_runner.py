@@ -28,7 +28,14 @@ def test_a_run_learns_and_fills_its_folder(finished):
     assert finished.result["test_images"] == 12
     assert {path.name for path in finished.folder.iterdir()} == {
         *("config.json", "split.json", "script.py", "log.txt", "metrics.csv", "result.json"),
-        *("graph.jaxexport", "checkpoints", "figures", "report.html", ".imgcls-lock"),
+        *(
+            "graph.stablehlo",
+            "graph.jaxexport",
+            "checkpoints",
+            "figures",
+            "report.html",
+            ".imgcls-lock",
+        ),
         *("held_out.npz", ".imgcls-output"),
     }
     rows = list(csv.DictReader((finished.folder / "metrics.csv").read_text().splitlines()))
@@ -64,7 +71,7 @@ def test_a_last_step_that_blows_up_is_not_saved(photos, tmp_path):
     def schedule(peak, steps):
         return lambda step: jnp.where(step == steps - 1, jnp.nan, peak)
 
-    with pytest.raises(UserError, match="not finite after step 6"):
+    with pytest.raises(UserError, match="stopped being finite at step 6"):
         run(
             tiny_experiment(photos, model=LINEAR, schedule=schedule, epochs=2, validation=0),
             tmp_path,

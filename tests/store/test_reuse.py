@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 from helpers import noise, python, tiny_experiment
 from PIL import Image
+from scipy.special import softmax
 
-from imgcls_jax import UserError, export, open_run, start_from
+from imgcls_jax import UserError, export, open_run, predict, start_from
 from imgcls_jax.cli import imgcls
 from imgcls_jax.training.trainer import make_trainer
 
@@ -22,15 +23,18 @@ def test_an_export_predicts_the_same_without_this_package(finished, tmp_path):
     imgcls(["export", str(finished.folder), str(tmp_path / "exported")])
     small, large = noise(5, 8, 8, 3), noise(2, 30, 21, 3)
     np.savez(tmp_path / "images.npz", small, small[:1], large)
-    Image.fromarray(large[0]).save(tmp_path / "shoe.jpg")
+    Image.fromarray(noise(8, 8, 4)).save(tmp_path / "shoe.png")  # partly transparent
     example = re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.S)[0]
     script = f"""import sys; sys.modules["imgcls_jax"] = None\n{example}
-print(json.dumps([model.call(weights, x).tolist() for x in np.load("images.npz").values()]))"""
+batches = image[None], *np.load("images.npz").values()
+print(json.dumps([model.call(weights, x).tolist() for x in batches]))"""
     done = python("-c", script, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     label, logits = done.stdout.splitlines()
-    five, one, resized = json.loads(logits)
-    assert label in finished.class_names
+    (shoe,), five, one, resized = json.loads(logits)
+    (prediction,) = predict(finished, tmp_path / "shoe.png", top_k=3)
+    assert label == prediction.labels[0]
+    np.testing.assert_allclose(sorted(softmax(shoe))[::-1], prediction.confidences, atol=1e-5)
     np.testing.assert_allclose(five, finished.logits(small), atol=1e-4)
     np.testing.assert_allclose(one, five[:1], atol=1e-4)
     by_pillow = [Image.fromarray(x).resize((8, 8), Image.Resampling.BILINEAR) for x in large]

@@ -49,7 +49,7 @@ def test_an_unknown_format_version(copy):
     [
         ("checkpoints/*/weights/**/*", "checkpoint .* is damaged"),
         ("checkpoints/*/_CHECKPOINT_METADATA", "checkpoint .* is damaged"),
-        ("graph.jaxexport", "--resume"),
+        ("graph.stablehlo", "--resume"),
         ("config.json", "damaged"),
         ("split.json", "damaged"),
     ],
@@ -74,7 +74,8 @@ def test_one_flipped_bit_in_the_weights_is_noticed(copy):
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 def test_a_stored_run_resumes_to_write_its_graph_anew(version, tmp_path, no_report):
     out = shutil.copytree(Path(__file__).with_name(f"format_{version}"), tmp_path / "run")
-    (out / "graph.jaxexport").unlink()
+    for path in out.glob("graph.*"):
+        path.unlink()
     model = partial(models.SimpleCNN, widths=(4, 4), hidden=16)
     settings = {"learning_rate": 0.01, "epochs": 6, "train_size": 200, "validation": 0.01}
     resumed = run(

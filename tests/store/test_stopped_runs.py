@@ -1,4 +1,4 @@
-"""Runs that 0.3.0 stopped midway, one under jax 0.12 and one under jax 0.10, take their next steps.
+"""Runs that 0.3.0 stopped midway, under jax 0.10 or 0.12, take their next steps.
 
 Beside each is unbroken.json: the history and test loss of the same run when 0.3.0 did not stop it.
 """
@@ -12,9 +12,9 @@ from pathlib import Path
 import jax
 import optax
 import pytest
-from helpers import without_times
+from helpers import tiny_experiment, without_times, write_scans
 
-from imgcls_jax import Experiment, UserError, augment, models, optimizers, run
+from imgcls_jax import Experiment, UserError, augment, evaluate, models, open_run, optimizers, run
 
 EXPERIMENT = Experiment(
     data="fashion_mnist_sample",
@@ -58,3 +58,15 @@ def test_an_edit_is_still_noticed(stopped):
 
     with pytest.raises(UserError, match="code of the augmentation has changed"):
         run(replace(EXPERIMENT, augment=flip), stopped, resume=True)
+
+
+def test_it_keeps_the_images_and_pixels_that_it_had(tmp_path, no_report):
+    """Today val/ would be the test set, and the 12-bit pixels 16 times as bright."""
+    out = shutil.copytree(Path(__file__).with_name("stopped_on_own_data"), tmp_path / "run")
+    data, before = write_scans(tmp_path / "scans"), (out / "split.json").read_text()
+    unbroken = json.loads((out / "unbroken.json").read_text())
+    assert evaluate(open_run(out), data).dataset.ids.tolist() == json.loads(before)["test_ids"]
+    resumed = run(tiny_experiment(data, precision="float32"), out, resume=True)
+    assert (out / "split.json").read_text() == before
+    assert resumed.result["test_loss"] == pytest.approx(unbroken["test_loss"], rel=0.01)
+    assert evaluate(open_run(out)).loss == resumed.result["test_loss"]

@@ -1,0 +1,99 @@
+"""The files below a folder, and finding them by the names that lists give them."""
+
+import os
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from imgcls_jax import files
+
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif"),
+    *(".heic", ".heif", ".hif", ".ppm", ".pgm", ".pbm"),
+)
+VIDEO_SUFFIXES = (".mov", ".mp4", ".mp", ".m4v", ".3gp", ".avi", ".mkv", ".webm")
+LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".lst", ".list")
+# Any other file is expected to be an image, and is reported if it is not.
+_TEXT_SUFFIXES = (
+    *LIST_SUFFIXES,
+    *(".md", ".rst", ".xml", ".yaml", ".yml", ".html", ".log", ".ini", ".py", ".ipynb", ".sh"),
+    *(".pbtxt", ".aae", ".xmp", ":zone.identifier"),
+)
+_CLUTTER_FOLDERS = {"__macosx", "__pycache__", "@eadir"}
+_CLUTTER_FILES = {"thumbs.db", "icon\r", "readme", "license"}
+
+
+def is_clutter(name: str, is_folder: bool = False) -> bool:
+    name = name.lower()
+    if is_folder:
+        return name.startswith(".") or name in _CLUTTER_FOLDERS
+    return name.startswith(".") or name in _CLUTTER_FILES or name.endswith(_TEXT_SUFFIXES)
+
+
+def is_image(name: str | Path) -> bool:
+    return str(name).lower().endswith(IMAGE_SUFFIXES)
+
+
+def is_list(name: str) -> bool:
+    return name.lower().endswith(LIST_SUFFIXES) and not name.startswith(".")
+
+
+def walk(folder: Path, lists: list[Path], above: frozenset[Path] = frozenset()) -> list[Path]:
+    """Every file below `folder` but clutter, in a fixed order, following links but not loops.
+
+    Text files that may list images are appended to `lists`.
+    """
+    if (real := folder.resolve()) in above:
+        return []
+    found = []
+    with os.scandir(folder) as listing:
+        entries = sorted(listing, key=lambda entry: entry.name)
+    for entry in entries:
+        if is_clutter(entry.name, entry.is_dir()):
+            lists += [folder / entry.name] if is_list(entry.name) and entry.is_file() else []
+        elif not entry.is_dir():
+            found.append(folder / entry.name)
+        elif not files.is_output(folder / entry.name):
+            found += walk(folder / entry.name, lists, above | {real})
+    return found
+
+
+def names_below(root: Path, paths: Sequence[Path]) -> list[str]:
+    """In one spelling. macOS writes accents and Hangul in other code points than other systems."""
+    depth = len(root.parts)
+    return [unicodedata.normalize("NFC", "/".join(path.parts[depth:])) for path in paths]
+
+
+def without_extension(name: str) -> str:
+    return name.rpartition(".")[0] if is_image(name) else name
+
+
+class Finder:
+    """Finds files by a name that may lack the extension, and lack or add folders at its start."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._names = names
+        self._whole: dict[str, list[int]] = defaultdict(list)
+        self._endings: dict[str, list[int]] = defaultdict(list)
+        for place, name in enumerate(names):
+            whole, *others = _endings(name)
+            self._whole[whole].append(place)
+            for ending in others:
+                self._endings[ending].append(place)
+
+    def find(self, name: str) -> list[int]:
+        """The places of all that fit it equally well."""
+        whole, *others = _endings(name)
+        candidates = self._whole.get(whole), self._endings.get(whole), *map(self._whole.get, others)
+        places = next(filter(None, candidates), [])
+        if len(places) > 1 and is_image(name):
+            extension = name[name.rindex(".") :]
+            return [x for x in places if self._names[x].endswith(extension)] or places
+        return places
+
+
+def _endings(name: str) -> list[str]:
+    """a/b/c, b/c and c, for a/b/c.jpg."""
+    parts = without_extension(unicodedata.normalize("NFC", name)).replace("\\", "/").split("/")
+    return ["/".join(parts[start:]) for start in range(len(parts))]
