@@ -12,8 +12,7 @@ from imgcls_jax.options import ReadOptions
 
 _SPLIT_NAMES = re.compile(r"(\w+ )*(splits?|subset|partition|k?fold)( id| name| type)?")
 _MAYBE_SPLIT_NAMES = re.compile(r"(data ?)?set( id| name| type)?|phase|usage|train test")
-_FLAGS = {"1": True, "1.0": True, "true": True, "yes": True, "0": False, "0.0": False}
-_FLAGS |= {"false": False, "no": False}
+_FLAGS = {"true": True, "yes": True, "false": False, "no": False}
 
 
 class SplitColumn(NamedTuple):
@@ -50,12 +49,12 @@ def find_splits(columns: Mapping[str, Sequence[str]], reading: ReadOptions) -> S
 
 def _meanings(name: str, counts: Counter[str], is_named: bool) -> dict[str, str | None] | None:
     """The split for each value, if the column is understood."""
-    if (flagged := _flag_of(name)) and all(value.lower() in _FLAGS for value in counts):
-        ticked = sum(count for value, count in counts.items() if _FLAGS[value.lower()])
+    if (flagged := _flag_of(name)) and None not in map(_tick, counts) and all(counts):
+        ticked = sum(count for value, count in counts.items() if _tick(value))
         if flagged != "train" and 2 * ticked > counts.total():  # "valid" may mean "not damaged"
             return None
         other = "test" if flagged == "train" else "train"
-        return {value: flagged if _FLAGS[value.lower()] else other for value in counts}
+        return {value: flagged if _tick(value) else other for value in counts}
     if len(counts) > 20:
         return None
     meanings = {value: (split_in if is_named else split_named)(value) for value in counts}
@@ -70,12 +69,20 @@ def _flag_of(name: str) -> str | None:
     return split_named(" ".join(word for word in words_in(name) if word not in ("is", "in", "for")))
 
 
-def ticks(values: Sequence[str]) -> np.ndarray | None:
-    """A column of 0 and 1, or of their like, as booleans."""
-    if not values or values[0].lower() not in _FLAGS:
+def ticks(values: Sequence[str]) -> np.ma.MaskedArray | None:
+    """A column of 0 and 1, or of their like, as booleans. A few other cells are masked."""
+    flags = {value: _tick(value) for value in set(values)}
+    odd = np.array([flags[value] is None for value in values])
+    if not any(flags) or odd.mean() > 0.2:
         return None
-    flags = {value: _FLAGS.get(value.lower()) for value in set(values)}
-    return None if None in flags.values() else np.array([flags[value] for value in values])
+    return np.ma.masked_array([bool(flags[value]) for value in values], odd)
+
+
+def _tick(cell: str) -> bool | None:
+    try:
+        return {0.0: False, 1.0: True}.get(float(cell.replace(",", ".") or 0))
+    except ValueError:
+        return _FLAGS.get(cell.lower())
 
 
 def one_hot_set(columns: Mapping[int, np.ndarray]) -> list[int]:

@@ -2,6 +2,7 @@
 
 import io
 import re
+import stat
 import sys
 import warnings
 from contextlib import suppress
@@ -106,8 +107,9 @@ def clean(image: Image.Image) -> Image.Image:
 
 def _upright(image: Image.Image) -> Image.Image:
     image.load()
-    with suppress(Exception):  # it turns the pixels, and only then trips on any malformed tag
-        ImageOps.exif_transpose(image, in_place=True)
+    if not is_upright(image):
+        with suppress(Exception):  # it turns the pixels, and only then trips on any malformed tag
+            ImageOps.exif_transpose(image, in_place=True)
     return image
 
 
@@ -121,6 +123,8 @@ def is_upright(image: Image.Image) -> bool:
 
 
 def _orientation(image: Image.Image) -> int:
+    if image.format == "JPEG" and not {"exif", "xmp"} & image.info.keys():
+        return 1  # asking would cost a tenth of a tiny file's time
     try:
         return image.getexif().get(ExifTags.Base.Orientation, 1)
     except Exception:  # viewers ignore EXIF that they cannot parse
@@ -156,8 +160,8 @@ def _set_up_pillow() -> None:
 
 
 def _checked(path: Path) -> Path:
-    if path.stat().st_size > MAX_BYTES:
+    if (status := path.stat()).st_size > MAX_BYTES:
         raise ValueError(f"is over the limit of {MAX_BYTES >> 20} MiB")
-    if not path.is_file():
+    if not stat.S_ISREG(status.st_mode):
         raise ValueError("is not a file")
     return path

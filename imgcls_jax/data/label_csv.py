@@ -159,23 +159,25 @@ def _find_labels(table: Table, image: int, reading: ReadOptions) -> Labels:
         place = 1 - image
     ticks = {x: columns.ticks(table.column(x)) for x in range(len(table.header)) if x != image}
     ticked = {x: values for x, values in ticks.items() if values is not None}
-    one_hot = columns.one_hot_set(ticked)
+    one_hot = columns.one_hot_set({x: values.data for x, values in ticked.items()})
     classes = [table.header[x] for x in one_hot]
     if all(map(split_named, classes)):
         one_hot = []
     is_one_of_them = place in one_hot and len(one_hot) > 2
     if one_hot and not reading.label_key and (place is None or is_one_of_them):
-        rows = np.column_stack([ticked[x] for x in one_hot])
-        return Labels([classes[row.argmax()] if row.any() else None for row in rows], one_hot)
+        rows = np.ma.column_stack([ticked[x] for x in one_hot])
+        is_clear = rows.data.any(1) & ~np.ma.getmaskarray(rows).any(1)
+        values = [
+            classes[x] if ok else None for x, ok in zip(rows.data.argmax(1), is_clear, strict=True)
+        ]
+        return Labels(values, one_hot, f"does not have one 1, and else 0, under {some_of(classes)}")
     if place is None:
         several = len(ticked) > 1 and (sum(ticked.values(), np.zeros(1)) > 1).any()
         why = f"has no label column among {', '.join(table.header)}; name it with --label-key"
-        why += ". Some rows tick several columns, but multi-label data is not supported" * int(
-            several
-        )
-        why = (
-            why if table.header else "is in a table with no header; head its columns path and label"
-        )
+        if several:
+            why += ". Some rows tick several columns, but multi-label data is not supported"
+        if not table.header:
+            why = "is in a table with no header; head its columns path and label"
         return Labels([None] * len(table.rows), list(ticked), why)
     labels = Labels(list(map(cache(_label), table.column(place))), [place])
     if is_one_of_them:
@@ -234,9 +236,9 @@ def _label(cell: str) -> str | None:
 
 def _respelled(folder: Path, name: str) -> Path:
     """The file, also if the CSV was written on a system that spells paths another way."""
+    if name.isascii() and "\\" not in name:
+        return folder / name
     slashed = name.replace("\\", "/")
     spellings = [name, *(unicodedata.normalize(form, slashed) for form in ("NFC", "NFD"))]
-    if len(set(spellings)) == 1:
-        return folder / name
     candidates = [folder / spelling for spelling in spellings]
     return next(filter(os.path.exists, candidates), candidates[1])

@@ -125,7 +125,7 @@ def _matches(pattern: Path) -> tuple[Path, list[Path]]:
 def _files_source(
     root: Path, paths: list[Path], lists: list[Path] | None, reading: ReadOptions
 ) -> Source:
-    stills = [path for path in paths if not path.name.lower().endswith(walking.VIDEO_SUFFIXES)]
+    stills = [path for path in paths if not str(path).lower().endswith(walking.VIDEO_SUFFIXES)]
     if videos := len(paths) - len(stills):  # a phone saves them among its photographs
         terminal.say(f"Not using the {videos:,} video{'s' * (videos > 1)} in {root}.")
     paths = stills

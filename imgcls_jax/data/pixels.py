@@ -14,6 +14,8 @@ RAW_SHAPE_ADVICE = "--raw-shape H W C, or --raw-shape C H W if one channel follo
 
 def full_scale(arrays: list[np.ndarray]) -> int:
     """The value of white in these arrays: 1 or 255."""
+    if all(array.dtype == np.uint8 for array in arrays):
+        return 255
     arrays = [array for array in arrays if array.size]
     if any(array.dtype.kind not in "biuf" for array in arrays):
         raise ValueError("pixels must be numbers")

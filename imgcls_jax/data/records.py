@@ -134,7 +134,7 @@ def _split(features: Features, reading: ReadOptions) -> str | None:
 
 def _digest(features: Features, key: str) -> str | None:
     text = next(map(_text, _values(features, (key,))), "")
-    return text if re.fullmatch("[0-9a-f]{16}", text) else None
+    return text if text and re.fullmatch("[0-9a-f]{16}", text) else None
 
 
 def _values(features: Features, keys: tuple[str, ...]) -> Any:

@@ -186,7 +186,8 @@ def _learned_before(test: Dataset, runs: Mapping[str, Record]) -> set[str]:
 
 def _without_kin_of(held: Dataset, rest: Dataset, part: str) -> Dataset:
     """The data's own splits may have one image, or one group, on both sides."""
-    is_kin = np.isin(rest.groups, held.groups)
+    groups = set(held.groups.tolist())  # `np.isin` would sort strings, which is slow
+    is_kin = np.array([group in groups for group in rest.groups.tolist()], bool)
     if not is_kin.any():
         return rest
     kept = rest.select(~is_kin)

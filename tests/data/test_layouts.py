@@ -120,6 +120,15 @@ def test_one_hot_columns_are_read_together_and_never_one_alone(tmp_path):
         load_dataset(table, ReadOptions(label_key="dog"))
 
 
+def test_in_a_one_hot_table_a_blank_is_0_and_an_odd_cell_costs_its_row_alone(tmp_path):
+    lay_out(tmp_path, "{name}.png")
+    rows = [[f"{name}.png", *("1E+00" * (x == label) for x in CLASSES)] for name, label in ROWS]
+    rows[0][2] = "#REF!"
+    dataset = load_dataset(write_table(tmp_path / "a.csv", ("filename", *CLASSES), *rows))
+    assert dataset.labels.tolist() == [-1, 1, 2] + [0, 1, 2] * 11
+    assert "under cat, dog, fox" in dataset.why_unlabelled
+
+
 def test_an_unknown_header_is_reported_without_any_of_the_rows(tmp_path):
     rows = [(name, label, "Jane Doe") for name, label in ROWS]
     with pytest.raises(UserError, match="Its columns are Bild, Art, Halter") as error:
