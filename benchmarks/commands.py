@@ -12,7 +12,7 @@ from pathlib import Path
 
 import tyro
 
-from imgcls_jax.reports.tables import table
+from imgcls_jax.runtime.text import table
 
 
 def time_commands(data: Path, /) -> None:

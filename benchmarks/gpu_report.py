@@ -24,10 +24,10 @@ from typing import Any, Literal, NamedTuple, get_args
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))  # so that a copy of the project works without being installed
 
-from imgcls_jax import files, terminal  # noqa: E402
 from imgcls_jax.benchmark.race import one_gpu  # noqa: E402
 from imgcls_jax.cli.output import parse, plain_errors  # noqa: E402
 from imgcls_jax.errors import UserError  # noqa: E402
+from imgcls_jax.runtime import files, terminal  # noqa: E402
 
 Part = Literal["tests", "run", "race", "recipe", "options"]
 TITLES = {

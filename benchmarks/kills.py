@@ -20,8 +20,9 @@ from pathlib import Path
 
 import numpy as np
 
-from imgcls_jax import files, open_run
-from imgcls_jax.store import checkpoints
+from imgcls_jax import open_run
+from imgcls_jax.run_folder import checkpoints
+from imgcls_jax.runtime import files
 
 SCRIPT = """
 from functools import partial

@@ -34,7 +34,7 @@ def first_number(cell: str) -> float:
 def plot(rows: list[dict[str, str]]) -> None:
     with figure(DOCS / "images/results.png", 11, 4.6) as drawing:
         panels = drawing.subplots(1, 2, sharey=True)
-        for axes, column in zip(panels, ("Numbers", "Seconds"), strict=True):
+        for axes, column in zip(panels, ("Parameters", "Seconds"), strict=True):
             for data, colour in COLOURS.items():
                 chosen = [row for row in rows if row["Data"] == data and row[column]]
                 x, y = ([first_number(row[key]) for row in chosen] for key in (column, "Accuracy"))

@@ -17,10 +17,10 @@ import tyro
 from PIL import Image
 
 from experiments.cifar10_vgg import experiment
-from imgcls_jax import files
 from imgcls_jax.benchmark.networks import describe_for_peers
 from imgcls_jax.data.loading import load_dataset
-from imgcls_jax.reports.tables import table
+from imgcls_jax.runtime import files
+from imgcls_jax.runtime.text import table
 
 HERE = Path(__file__).absolute().parent
 

@@ -14,7 +14,8 @@ def start() -> None:
     from imgcls_jax import run
 
     with patch(
-        "imgcls_jax.running.epochs._progress_reporter", lambda *_: lambda step: step and os._exit(0)
+        "imgcls_jax.training.display._progress_reporter",
+        lambda *_: lambda step: step and os._exit(0),
     ):
         run(experiment)
 
@@ -44,8 +45,8 @@ def augment() -> None:
 def read() -> None:
     import numpy as np
 
+    from imgcls_jax.data.formats.records import example_class
     from imgcls_jax.data.loading import load_dataset
-    from imgcls_jax.data.records import example_class
 
     def epoch() -> None:
         dataset = load_dataset("landmarks", size=256)

@@ -8,7 +8,7 @@ from signal import SIGINT
 
 
 class UserError(Exception):
-    """Names a cause and a remedy. Commands print it and exit with status 2."""
+    """A mistake in the data or the settings. Commands print its message and exit with status 2."""
 
 
 class Interrupted(KeyboardInterrupt):

@@ -16,10 +16,20 @@ def cross_entropy(
     smoothing: float = 0,
     class_weights: Sequence[float] | None = None,
 ) -> Float[Array, " n"]:
-    """`smoothing` is the share of each label that is spread over all classes.
+    """Softmax cross-entropy, with label smoothing and class weights.
 
-    `class_weights` has a factor for each class, in the order that `imgcls inspect` lists them. Each
-    multiplies the loss of that class's images.
+    Args:
+        logits, labels: The model's outputs, and one-hot or mixed labels.
+        smoothing: The share of each label that is spread over all classes (Szegedy et al., 2016,
+            arXiv:1512.00567).
+        class_weights: A factor for the loss of each class's images, in the order that
+            `imgcls inspect` lists the classes.
+
+    Returns:
+        The loss of each image.
+
+    Example:
+        Experiment(..., loss=partial(losses.cross_entropy, smoothing=0.1))
     """
     losses = optax.softmax_cross_entropy(logits, optax.smooth_labels(labels, smoothing))
     if class_weights is None:

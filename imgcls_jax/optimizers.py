@@ -1,7 +1,4 @@
-"""Optimizers: functions from a schedule to an optax transformation, and ways to combine them.
-
-optimizers.grouped({"head/*": optimizers.scaled(optax.adam, 10), "*": optimizers.adamw})
-"""
+"""Optimizers: functions from a schedule to an optax transformation, and ways to combine them."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -15,24 +12,40 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array
 
 from imgcls_jax.errors import UserError
-from imgcls_jax.patterns import first_matches
+from imgcls_jax.models.patterns import first_matches
 
 Optimizer = Callable[[optax.Schedule], optax.GradientTransformation]
 
 
 def adamw(schedule: optax.Schedule, **options: Any) -> optax.GradientTransformation:
-    """`optax.adamw`, with a weight decay that spares biases and norms."""
+    """AdamW (Loshchilov and Hutter, 2019, arXiv:1711.05101), with no decay of biases and norms.
+
+    Args:
+        schedule: The learning rate at each step.
+        options: For `optax.adamw`, such as `weight_decay`.
+
+    Returns:
+        An optax transformation.
+    """
     return optax.adamw(schedule, mask=partial(jax.tree.map, lambda x: x.ndim > 1), **options)
 
 
 def muon(
     schedule: optax.Schedule, *, momentum: float = 0.6, iterations: int = 3
 ) -> optax.GradientTransformation:
-    """Orthogonalised momentum, for kernels that a norm by the batch's own statistics follows.
+    """Muon, or orthogonalised momentum (Jordan et al., 2024), for kernels that BatchNorm follows.
 
-    Each kernel is held at a length of 1 for each output, so the rate is the size of a step beside
-    the kernel's own, and no weight decay is needed. Without such a norm, that length would change
-    the function: pretrained weights under fixed statistics would be lost.
+    Each kernel is held at a norm of 1 for each output. So the learning rate is the size of a step
+    relative to the kernel, and no weight decay is needed. Do not use it where BatchNorm's
+    statistics are fixed: there the rescaling would destroy pretrained weights.
+
+    Args:
+        schedule: The learning rate at each step.
+        momentum: The decay of the gradients' moving average.
+        iterations: The number of Newton-Schulz steps that orthogonalise an update.
+
+    Returns:
+        An optax transformation.
     """
 
     def as_matrix(kernel: Array) -> optax.contrib.MuonDimensionNumbers:
@@ -60,19 +73,43 @@ def muon(
 
 
 def scaled(optimizer: Optimizer, factor: float) -> Optimizer:
-    """`optimizer`, at `factor` times the schedule's rate."""
+    """Multiply an optimizer's learning rate.
+
+    Args:
+        optimizer: A function from a schedule to an optax transformation, such as `optax.adam`.
+        factor: Multiplies the schedule's rate.
+
+    Returns:
+        An optimizer, for `Experiment(optimizer=...)` or for the other functions here.
+    """
     return partial(_scaled, optimizer, factor)
 
 
 def grouped(groups: Mapping[str, Optimizer]) -> Optimizer:
-    """Each parameter gets the optimizer of the first pattern that its path fits."""
+    """Parameter groups: a different optimizer for each part of the model.
+
+    Args:
+        groups: Shell patterns and their optimizers. A parameter gets the first that fits its path.
+
+    Returns:
+        An optimizer, for `Experiment(optimizer=...)` or for the other functions here.
+
+    Example:
+        optimizers.grouped({"head/*": optimizers.scaled(optax.adam, 10), "*": optimizers.adamw})
+    """
     return partial(_grouped, groups)
 
 
 def averaged(optimizer: Optimizer, decay: float = 0.99) -> Optimizer:
-    """Also keep a moving average of the weights, which is then validated, saved and scored.
+    """Also keep an exponential moving average (EMA) of the parameters, and score that.
 
-    The decay warms up, so the average never reaches back much beyond the last tenth of the steps.
+    Args:
+        optimizer: The one that trains.
+        decay: The share of the average that each step keeps. It warms up, so the average never
+            reaches back much beyond the last tenth of the steps.
+
+    Returns:
+        An optimizer, for `Experiment(optimizer=...)` or for the other functions here.
     """
     return partial(_averaged, optimizer, decay)
 
@@ -96,6 +133,8 @@ def _grouped(
 
 
 class Average(NamedTuple):
+    """The state that `averaged` adds. Checkpoints store its fields by these names."""
+
     steps: Array
     averaged_params: Any
 
@@ -103,15 +142,81 @@ class Average(NamedTuple):
 def _averaged(
     optimizer: Optimizer, decay: float, schedule: optax.Schedule
 ) -> optax.GradientTransformation:
-    def follow(updates: Any, state: Average, params: Any = None) -> tuple[Any, Average]:
-        kept = jnp.minimum(decay, state.steps / (state.steps + 10))
-        latest = optax.apply_updates(params, updates)
-        average = optax.incremental_update(latest, state.averaged_params, 1 - kept)
-        return updates, Average(state.steps + 1, average)
+    inner = optax.with_extra_args_support(optimizer(schedule))
 
-    def start(params: Any) -> Average:
-        if any(isinstance(x, optax.MaskedNode) for x in flatten_dict(params).values()):
+    def init(params: Any) -> Any:
+        if any(map(_is_masked, flatten_dict(params).values())):
             raise UserError("Put optimizers.averaged around grouped, not inside it.")
-        return Average(jnp.int32(0), params)
+        return inner.init(params), Average(jnp.int32(0), params)
 
-    return optax.chain(optimizer(schedule), optax.GradientTransformation(start, follow))
+    def update(updates: Any, state: Any, params: Any = None, **extra_args: Any) -> tuple[Any, Any]:
+        inner_state, (steps, average) = state
+        updates, inner_state = inner.update(updates, inner_state, params, **extra_args)
+        kept = jnp.minimum(decay, steps / (steps + 10))
+        latest = eval_params(optax.apply_updates(params, updates), inner_state)
+        average = optax.incremental_update(latest, average, 1 - kept)
+        return updates, (inner_state, Average(steps + 1, average))
+
+    return optax.GradientTransformationExtraArgs(init, update)
+
+
+def eval_params(params: Any, state: optax.OptState) -> Any:
+    """The parameters to validate, save and score, which are not always those being trained.
+
+    Args:
+        params: Those that the optimizer updates.
+        state: Its state.
+
+    Returns:
+        The EMA for `averaged`, the averaged sequence for `optax.contrib.schedule_free`, the
+        unperturbed parameters for `optax.contrib.sam`, and `params` for any other optimizer.
+    """
+
+    def is_special(node: Any) -> bool:
+        return isinstance(node, Average | optax.contrib.SAMState | optax.contrib.ScheduleFreeState)
+
+    def whole(part: Any) -> Any:  # within `grouped`, a state has only its own group's parameters
+        return jax.tree.map(
+            lambda x, y: y if _is_masked(x) else x, part, params, is_leaf=_is_masked
+        )
+
+    for node in filter(is_special, jax.tree.leaves(state, is_special)):
+        if isinstance(node, Average):
+            params = node.averaged_params
+        elif isinstance(node, optax.contrib.ScheduleFreeState):
+            params = optax.contrib.schedule_free_eval_params(node._replace(z=whole(node.z)), params)
+        else:
+            if node.cache is not None:  # then it perturbs `params` on all steps but each last one
+                params = optax.tree.where(node.steps_since_sync == 0, params, whole(node.cache))
+            params = eval_params(params, node.opt_state)
+    return params
+
+
+def call_update(
+    optimizer: optax.GradientTransformation, arguments: tuple, **offered: Any
+) -> tuple[optax.Updates, optax.OptState]:
+    """Call `optimizer.update`, with those of the extra arguments that it takes.
+
+    Args:
+        optimizer: An optax transformation.
+        arguments: The gradients, the optimizer's state and the parameters.
+        offered: Such as `value` and `grad_fn`.
+
+    Returns:
+        The updates and the new state.
+    """
+    try:
+        return optax.with_extra_args_support(optimizer).update(*arguments, **offered)
+    except TypeError as error:
+        # No signature can tell, since a chain hands every argument to all of its parts.
+        refused = [
+            name for name in offered if f"unexpected keyword argument '{name}'" in str(error)
+        ]
+        if not refused:
+            raise
+    del offered[refused[0]]
+    return call_update(optimizer, arguments, **offered)
+
+
+def _is_masked(node: Any) -> bool:
+    return isinstance(node, optax.MaskedNode)

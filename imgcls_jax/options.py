@@ -1,7 +1,11 @@
 """Choices that commands and experiments share. It imports no arrays, so that --help is instant."""
 
+import inspect
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Any, Literal
+
+from tyro.conf import Suppress
 
 from imgcls_jax.errors import UserError
 
@@ -14,7 +18,11 @@ Schema = Literal["standard", "landmark"]
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """How to read data that does not use the usual names."""
+    """How to read data that does not use the usual names.
+
+    Example:
+        Experiment(data="labels.csv", reading=ReadOptions(label_key="species"), model=models.MLP)
+    """
 
     image_key: str | None = None
     """The TFRecord feature, CSV column or .npz array that holds the images."""
@@ -49,3 +57,27 @@ class ReadOptions:
 def check_image_size(size: int | None) -> None:
     if size is not None and not 1 <= size <= LARGEST_IMAGE_SIZE:
         raise UserError(f"--image-size must be from 1 to {LARGEST_IMAGE_SIZE}, not {size}.")
+
+
+class MethodsAsSettings:
+    """Lets a subclass of a dataclass give a field as a method, which can read the other fields.
+
+    A dataclass would hide such a method behind the field's default, without a word.
+    """
+
+    def __init_subclass__(cls) -> None:
+        for name in getattr(cls, "__dataclass_fields__", ()):
+            if _is_method(vars(cls).get(name)):
+                # With an annotation, the method becomes the field's new default.
+                cls.__annotations__[name] = Annotated[Callable, Suppress]
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            # `dataclasses.replace` hands over methods that are bound to the old settings.
+            method: Any = getattr(value, "__func__", value)
+            if _is_method(method) and getattr(type(self), name, None) is method:
+                vars(self)[name] = getattr(type(self), name).__get__(self)
+
+
+def _is_method(value: object) -> bool:
+    return inspect.isfunction(value) and "self" in inspect.signature(value).parameters

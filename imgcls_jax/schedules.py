@@ -1,6 +1,6 @@
 """Learning-rate schedules: `(peak_rate, total_steps)` to an optax schedule.
 
-`warmup` is the fraction of the steps over which the rate climbs from 0. Set it with `partial`.
+Set their options with `partial`, as in `schedule=partial(schedules.cosine, warmup=0.1)`.
 """
 
 from collections.abc import Callable
@@ -12,17 +12,42 @@ from imgcls_jax.errors import UserError
 
 
 def constant(peak_rate: float, total_steps: int) -> optax.Schedule:
+    """The same learning rate at every step. This is the default.
+
+    Args:
+        peak_rate: The experiment's `learning_rate`.
+        total_steps: The number of steps in the whole run.
+
+    Returns:
+        A function from the step to the learning rate.
+    """
     return optax.constant_schedule(peak_rate)
 
 
 def linear(peak_rate: float, total_steps: int, *, warmup: float = 0) -> optax.Schedule:
-    """Down to 0 in a straight line."""
+    """Linear decay to 0.
+
+    Args:
+        peak_rate, total_steps: As for `constant`.
+        warmup: The fraction of the steps over which the rate first climbs to its peak.
+
+    Returns:
+        A function from the step to the learning rate.
+    """
     descent = partial(optax.linear_schedule, peak_rate, 0)
     return _warmed_up(descent, peak_rate, total_steps, warmup)
 
 
 def cosine(peak_rate: float, total_steps: int, *, warmup: float = 0) -> optax.Schedule:
-    """Down to 0 along half a cosine wave."""
+    """Cosine decay to 0 (Loshchilov and Hutter, 2017, arXiv:1608.03983).
+
+    Args:
+        peak_rate, total_steps: As for `constant`.
+        warmup: The fraction of the steps over which the rate first climbs to its peak.
+
+    Returns:
+        A function from the step to the learning rate.
+    """
     descent = partial(optax.cosine_decay_schedule, peak_rate)
     return _warmed_up(descent, peak_rate, total_steps, warmup)
 

@@ -9,14 +9,13 @@ import jax
 import numpy as np
 from jax.experimental import topologies
 
-from imgcls_jax import cluster
-from imgcls_jax.inference import inference_batch_size
-from imgcls_jax.running.calibration import make_averaging_step
-from imgcls_jax.runtime import devices
-from imgcls_jax.store.graph import export_graph, load_graph
-from imgcls_jax.training.calls import Calls, Data, Totals
-from imgcls_jax.training.loader import Resident, Streamed
-from imgcls_jax.training.loop import STATE_COPIES
+from imgcls_jax.inference.batches import inference_batch_size
+from imgcls_jax.inference.graph import export_graph, load_graph
+from imgcls_jax.runtime import cluster, devices
+from imgcls_jax.training.epoch_runner import STATE_COPIES
+from imgcls_jax.training.loader import DeviceLoader, StreamingLoader
+from imgcls_jax.training.multi_step import Data, MultiStep, Totals
+from imgcls_jax.training.precise_bn import make_averaging_step
 from imgcls_jax.training.trainer import make_trainer
 
 DESCRIPTION = Path(__file__).parent / "compiled" / "h100.txtpb"
@@ -68,7 +67,7 @@ class Programs:
         self.shape = (round(count * (1 - experiment.validation)), *image_shape)
         images, labels = np.broadcast_to(np.uint8(0), self.shape), np.zeros(self.shape[0], np.int32)
         self.trainer = make_trainer(experiment, images, labels, classes)
-        self.state = self.trainer.initial_state(only_shapes_matter=True)
+        self.state = self.trainer.initial_state(skip_initialise=True)
 
     def placed(self, tree, *axes):
         def place(array):
@@ -84,7 +83,7 @@ class Programs:
     @cached_property
     def calls(self):
         with devices.compile_for(self.target):
-            return Calls(self.trainer, self.placed(self.state))
+            return MultiStep(self.trainer, self.placed(self.state))
 
     @property
     def reserved_bytes(self):
@@ -99,7 +98,7 @@ class Programs:
         totals = Totals(dict.fromkeys(self.calls.names, np.float32(0)), np.int32(0))
         data = Data(images, *self.placed((trainer.labels, trainer.order(0))))
         with devices.compile_for(self.target):
-            call = self.calls.compiled((Streamed if streamed else Resident).pick)
+            call = self.calls.compiled((StreamingLoader if streamed else DeviceLoader).pick)
             return call.lower(*self.placed((self.state, totals)), data, 1).compile(options)
 
     def averaging(self):

@@ -16,7 +16,7 @@ from PIL import Image
 from imgcls_jax import Experiment, models, run
 from imgcls_jax.errors import Interrupted
 from imgcls_jax.runtime import devices
-from imgcls_jax.training import loop
+from imgcls_jax.training import epoch_runner
 
 COLOURS = {"blue": (40, 40, 200), "green": (40, 200, 40), "red": (200, 40, 40)}
 
@@ -72,7 +72,7 @@ def tiny_experiment(data, **changes):
 
 def stop_at(step, experiment, out, monkeypatch):
     """Press Ctrl-C while that step is under way."""
-    run_epoch = loop.Loop.run_epoch
+    run_epoch = epoch_runner.EpochRunner.run_epoch
 
     def pressing(self, state, sums, should_pause):
         def ask(done):
@@ -83,8 +83,8 @@ def stop_at(step, experiment, out, monkeypatch):
         return run_epoch(self, state, sums, ask)
 
     with monkeypatch.context() as patch, pytest.raises(Interrupted):
-        patch.setattr(loop, "SECONDS_A_CALL", 0)
-        patch.setattr(loop.Loop, "run_epoch", pressing)
+        patch.setattr(epoch_runner, "SECONDS_PER_CALL", 0)
+        patch.setattr(epoch_runner.EpochRunner, "run_epoch", pressing)
         run(experiment, out)
 
 

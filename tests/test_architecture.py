@@ -13,12 +13,14 @@ def test_each_part_imports_only_those_below_it():
     rows = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/architecture.md").read_text(), re.M)
     order = [name for row in rows for name in re.findall(r"`(\w+)(?:/|\.py)`", row)]
     assert sorted(order) == sorted(x.stem for x in PACKAGE.iterdir() if x.name[0] not in "_.")
+    stub = (PACKAGE / "__init__.pyi").read_text()
+    homes = {name: home for home, name in re.findall(r"from \.(\w+)\S* import (\w+)", stub)}
     for path in PACKAGE.rglob("*.py"):
         part = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
         if part in order:
             lines = re.findall(r"from imgcls_jax(?:\.(\w+)| import (.*))", path.read_text())
             imported = {name for line in lines for name in re.findall(r"\w+", " ".join(line))}
-            imported |= {imgcls_jax._HOMES.get(name, "").partition(".")[0] for name in imported}
+            imported |= {homes.get(name) for name in imported}
             assert not imported & set(order[: order.index(part)]), path
 
 

@@ -14,7 +14,8 @@ from helpers import noise, python, tiny_experiment
 
 from experiments import sweep
 from imgcls_jax import models
-from imgcls_jax.evaluation.score import count_numbers
+from imgcls_jax.evaluation.score import count_parameters
+from imgcls_jax.workflows.checks import check_experiment
 
 
 @pytest.mark.parametrize(
@@ -32,10 +33,11 @@ from imgcls_jax.evaluation.score import count_numbers
 )
 def test_counts_are_the_tutorials(name, shape, classes, count):
     experiment = importlib.import_module(f"experiments.{name}").experiment
-    experiment.check()
+    check_experiment(experiment)
     initialise = partial(experiment.model(num_classes=classes).init, train=False)
     assert (
-        count_numbers(jax.eval_shape(initialise, jax.random.key(0), jnp.ones((1, *shape)))) == count
+        count_parameters(jax.eval_shape(initialise, jax.random.key(0), jnp.ones((1, *shape))))
+        == count
     )
 
 

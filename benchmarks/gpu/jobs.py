@@ -20,19 +20,18 @@ import jax
 import numpy as np
 
 from experiments import cifar10_fast, cifar10_quick
-from imgcls_jax import files
 from imgcls_jax.benchmark.entries import OURS, Entry, own_entries, peer_entries
 from imgcls_jax.benchmark.race import race
 from imgcls_jax.cli.output import plain_errors
 from imgcls_jax.data.splitting import Splits
 from imgcls_jax.errors import UserError
-from imgcls_jax.evaluation.views import mean_of_views
-from imgcls_jax.inference import compute_logits
-from imgcls_jax.running.validation import Validator
-from imgcls_jax.runtime import devices, gpu_advice
-from imgcls_jax.store.graph import load_graph
-from imgcls_jax.training.loop import Loop
+from imgcls_jax.evaluation.tta import tta_logits
+from imgcls_jax.inference.batches import compute_logits
+from imgcls_jax.inference.graph import load_graph
+from imgcls_jax.runtime import devices, files, gpu_advice
+from imgcls_jax.training.epoch_runner import EpochRunner
 from imgcls_jax.training.trainer import make_trainer
+from imgcls_jax.training.validation import Validator
 
 ROOT = Path(__file__).resolve().parents[2]
 WARM_SEEDS = 3
@@ -172,7 +171,7 @@ def our_recipe(settings: Settings, _: str) -> Rows:
         started = time.perf_counter()
         state = jax.block_until_ready(trainer.initial_state())
         if not seed:
-            loop = Loop(trainer, state)
+            loop = EpochRunner(trainer, state)
             validator = Validator(trainer, state, splits, loop.room)
             forward = load_graph(validator.graph)
         else:  # `initial_state` compiles each time, so a warm trial counts only the whitening
@@ -181,9 +180,9 @@ def our_recipe(settings: Settings, _: str) -> Rows:
         loop.trainer = trainer  # the same compiled step, with this seed's order
         for _epoch in range(experiment.epochs):
             state, _sums = loop.run_epoch(state)
-        weights = jax.block_until_ready(validator.weights(state, calibrated=True))
+        weights = jax.block_until_ready(validator.weights(state, precise_bn=True))
         trained, classify = time.perf_counter(), partial(forward, weights)
-        logits = compute_logits(partial(mean_of_views, classify, experiment.tta), test_images)
+        logits = compute_logits(partial(tta_logits, classify, experiment.tta), test_images)
         accuracy = float(np.mean(logits.argmax(1) == splits.test.labels))
         trials.append((accuracy, trained - started, time.perf_counter() - started))
     name = "cifar10_quick" if settings.small else "cifar10_fast"

@@ -7,7 +7,7 @@ import numpy as np
 
 from imgcls_jax.data.dataset import UNLABELLED, Dataset
 from imgcls_jax.errors import UserError
-from imgcls_jax.store import held_out
+from imgcls_jax.run_folder import held_out
 
 STRANGERS = 100
 CONFIDENT_ODDS = 20  # of another class over the label

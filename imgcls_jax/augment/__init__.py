@@ -13,7 +13,7 @@ from jaxtyping import PRNGKeyArray
 from imgcls_jax.augment.colour import colour_jitter
 from imgcls_jax.augment.geometry import affine, flip, padded_crop, random_resized_crop
 from imgcls_jax.augment.mixing import cutmix, cutout, mixup
-from imgcls_jax.batch import Augmentation, Batch
+from imgcls_jax.data.batch import Augmentation, Batch
 
 __all__ = [
     "affine",
@@ -29,7 +29,17 @@ __all__ = [
 
 
 def compose(*augmentations: Augmentation) -> Augmentation:
-    """Apply each in turn, with a key of its own."""
+    """Chain augmentations.
+
+    Args:
+        augmentations: Applied in this order, each with a random key of its own.
+
+    Returns:
+        One augmentation, for `Experiment(augment=...)`.
+
+    Example:
+        augment.compose(augment.flip, partial(augment.padded_crop, padding=4))
+    """
     return partial(_in_turn, augmentations)
 
 

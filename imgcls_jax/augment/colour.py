@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
-from imgcls_jax.batch import Batch
+from imgcls_jax.data.batch import Batch
 
 LUMA = (0.299, 0.587, 0.114)
 
@@ -18,9 +18,16 @@ def colour_jitter(
     saturation: float = 0.2,
     hue: float = 0,
 ) -> Batch:
-    """Scale the first three by 1 plus or minus their limit, and turn hues by up to `hue` circles.
+    """Change the brightness, contrast, saturation and hue of each image at random.
 
-    Grey images have no saturation or hue to change.
+    Args:
+        key, batch: A random key and the batch, as the training step gives them.
+        brightness, contrast, saturation: Each is scaled by 1 plus or minus at most this much.
+        hue: The largest turn of the colour wheel, from 0 to 0.5. Grey images have no saturation
+            or hue to change.
+
+    Returns:
+        The batch with new images.
     """
     draws = jax.random.uniform(key, (4, len(batch.images), 1, 1, 1), minval=-1, maxval=1)
     images = grey = batch.images * (1 + brightness * draws[0])

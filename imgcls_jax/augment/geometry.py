@@ -8,14 +8,23 @@ import jax.numpy as jnp
 from jax.scipy.ndimage import map_coordinates
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from imgcls_jax.batch import Batch
+from imgcls_jax.data.batch import Batch
 
 Fill = Literal["nearest", "constant", "reflect", "wrap"]  # "constant" is black
 Image = Float[Array, "h w c"]
 
 
 def flip(key: PRNGKeyArray, batch: Batch, *, alternate: bool = False) -> Batch:
-    """Mirror half of the images. With `alternate`, each is mirrored in every second epoch."""
+    """Random horizontal flip: mirror half of the images.
+
+    Args:
+        key, batch: A random key and the batch, as the training step gives them.
+        alternate: Mirror each image in every second epoch, and not at random (Jordan, 2024,
+            arXiv:2404.00498).
+
+    Returns:
+        The batch with new images.
+    """
     if alternate:
         mirrored = (batch.indices + batch.epoch) % 2 == 1
     else:
@@ -27,7 +36,16 @@ def flip(key: PRNGKeyArray, batch: Batch, *, alternate: bool = False) -> Batch:
 def padded_crop(
     key: PRNGKeyArray, batch: Batch, *, padding: int = 4, fill: Fill = "constant"
 ) -> Batch:
-    """Shift by whole pixels, up to `padding` each way."""
+    """Random crop with padding: shift each image by whole pixels.
+
+    Args:
+        key, batch: A random key and the batch, as the training step gives them.
+        padding: The largest shift each way, in pixels.
+        fill: What fills the border. "constant" is black.
+
+    Returns:
+        The batch with new images.
+    """
     mode = {"nearest": "edge", "reflect": "symmetric"}.get(fill, fill)
     padded = jnp.pad(batch.images, ((0, 0), (padding,) * 2, (padding,) * 2, (0, 0)), mode)
     corners = jax.random.randint(key, (len(padded), 2), 0, 2 * padding + 1)
@@ -49,10 +67,20 @@ def affine(
     flip: bool = False,
     fill: Fill = "nearest",
 ) -> Batch:
-    """All of these in one resampling, each drawn uniformly within its limit either way.
+    """Rotate, shift, shear and zoom in one resampling, as Keras's ImageDataGenerator does.
 
-    As in Keras's ImageDataGenerator, `rotation` and `shear` are degrees, `shift` is a fraction of
-    each side, and `zoom` is drawn for each axis.
+    Each amount is drawn uniformly, up to its limit in either direction.
+
+    Args:
+        key, batch: A random key and the batch, as the training step gives them.
+        rotation, shear: In degrees.
+        shift: A fraction of each side.
+        zoom: A fraction of the size. It is drawn for each axis.
+        flip: Also mirror half of the images.
+        fill: What fills the border. "constant" is black.
+
+    Returns:
+        The batch with new images.
     """
     sides = jnp.array(batch.images.shape[1:3])
 
@@ -78,7 +106,16 @@ def random_resized_crop(
     area: tuple[float, float] = (0.08, 1),
     aspect: float = 4 / 3,
 ) -> Batch:
-    """Enlarge a box that has a fraction `area` of the image, and is up to `aspect` misshapen."""
+    """Cut out a random box and enlarge it to the image's size (Szegedy et al., arXiv:1409.4842).
+
+    Args:
+        key, batch: A random key and the batch, as the training step gives them.
+        area: The smallest and largest fraction of the image that the box covers.
+        aspect: The largest factor by which the box's aspect ratio differs from the image's.
+
+    Returns:
+        The batch with new images.
+    """
     sides = jnp.array(batch.images.shape[1:3])
 
     def crop(image: Image, draw: Float[Array, "4"]) -> Image:

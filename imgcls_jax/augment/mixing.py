@@ -4,24 +4,49 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from imgcls_jax.batch import Batch
+from imgcls_jax.data.batch import Batch
 from imgcls_jax.layers import mode
 
 
 def cutout(key: PRNGKeyArray, batch: Batch, *, size: float = 0.5, value: float = 0.5) -> Batch:
-    """Paint over a box whose sides are `size` of the image's."""
+    """Cutout: paint over a random box (DeVries and Taylor, 2017, arXiv:1708.04552).
+
+    Args:
+        key, batch: A random key and the batch, as the training step gives them.
+        size: The box's sides, as a fraction of the image's.
+        value: The paint, from 0 for black to 1 for white.
+
+    Returns:
+        The batch with new images.
+    """
     inside = _boxes(key, batch, jnp.full(len(batch.images), size))
     return batch.replace(images=jnp.where(inside, value, batch.images))
 
 
 def mixup(key: PRNGKeyArray, batch: Batch, *, alpha: float = 0.2) -> Batch:
-    """Blend images, and their labels, by a share drawn from Beta(alpha, alpha)."""
+    """Mixup: blend pairs of images, and their labels (Zhang et al., 2018, arXiv:1710.09412).
+
+    Args:
+        key, batch: A random key and the batch, as the training step gives them.
+        alpha: The partner's share is drawn from Beta(alpha, alpha). Higher values mix more.
+
+    Returns:
+        The batch with new images and soft labels.
+    """
     share = symmetric_beta(key, alpha, len(batch.images))
     return _blend(batch, share[:, None, None, None])
 
 
 def cutmix(key: PRNGKeyArray, batch: Batch, *, alpha: float = 1) -> Batch:
-    """Paste in a box of another image, and mix the labels by the area that it really covers."""
+    """CutMix: paste in a box of another image (Yun et al., 2019, arXiv:1905.04899).
+
+    Args:
+        key, batch: A random key and the batch, as the training step gives them.
+        alpha: The box's share of the area is drawn from Beta(alpha, alpha).
+
+    Returns:
+        The batch with new images. Labels are mixed by the area that each box really covers.
+    """
     area_key, place_key = jax.random.split(key)
     area = symmetric_beta(area_key, alpha, len(batch.images))
     return _blend(batch, _boxes(place_key, batch, jnp.sqrt(area)).astype(jnp.float32))

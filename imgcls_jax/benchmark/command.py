@@ -9,14 +9,13 @@ from typing import Any
 import jax
 import tyro
 
-from imgcls_jax import files, terminal
 from imgcls_jax.benchmark.entries import OURS, own_entries, peer_entries
 from imgcls_jax.benchmark.race import SHARED, matrix_product_ceiling, one_gpu, race
 from imgcls_jax.cli.output import parse, plain_errors, report
 from imgcls_jax.errors import UserError
 from imgcls_jax.reports.drawing import BLUE, figure
-from imgcls_jax.reports.tables import table
-from imgcls_jax.runtime import devices
+from imgcls_jax.runtime import devices, files, terminal
+from imgcls_jax.runtime.text import table
 
 
 @dataclass(frozen=True)

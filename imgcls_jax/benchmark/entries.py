@@ -3,9 +3,8 @@
 import subprocess
 from typing import Any, NamedTuple
 
-from imgcls_jax import terminal
 from imgcls_jax.errors import UserError
-from imgcls_jax.runtime import devices
+from imgcls_jax.runtime import devices, terminal
 
 OURS = "imgcls-jax"
 # What `prepare_process` does for us, for the tuned peers.

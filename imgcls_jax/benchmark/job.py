@@ -11,14 +11,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from imgcls_jax import files, layers
-from imgcls_jax.batch import make_batch
+from imgcls_jax import layers
 from imgcls_jax.benchmark.networks import describe_for_peers
+from imgcls_jax.data.batch import make_batch
 from imgcls_jax.errors import UserError
 from imgcls_jax.experiment import Experiment
-from imgcls_jax.inference import inference_batch_size
-from imgcls_jax.runtime import devices
+from imgcls_jax.inference.batches import inference_batch_size
+from imgcls_jax.runtime import devices, files
 from imgcls_jax.training import create_state, make_train_step
+from imgcls_jax.workflows.checks import check_experiment
 
 ACCELERATOR_STEPS = 400
 MOST_BYTES = 2**29  # of images, which every contender holds on the one device
@@ -33,7 +34,7 @@ def load_experiment(script: str, changes: dict[str, Any]) -> Experiment:
     if not isinstance(experiment, Experiment):
         raise UserError(f"{script} must have an Experiment called experiment.")
     experiment = replace(experiment, **changes)
-    experiment.check()
+    check_experiment(experiment)
     return experiment
 
 

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from imgcls_jax import cluster
 from imgcls_jax.benchmark.job import device_of, load_experiment
 from imgcls_jax.benchmark.worker import Contender
-from imgcls_jax.evaluation.score import count_numbers
-from imgcls_jax.inference import Classify, compute_logits
+from imgcls_jax.evaluation.score import count_parameters
+from imgcls_jax.inference.batches import Classify, compute_logits
+from imgcls_jax.inference.graph import export_graph, load_graph
+from imgcls_jax.runtime import cluster
 from imgcls_jax.runtime.process import prepare_process
-from imgcls_jax.store.graph import export_graph, load_graph
-from imgcls_jax.training.loop import Loop
+from imgcls_jax.training.epoch_runner import EpochRunner
 from imgcls_jax.training.trainer import make_trainer
 
 
@@ -22,7 +22,7 @@ def build(job: dict[str, Any], images: np.ndarray, labels: np.ndarray, **changes
     experiment = replace(load_experiment(job["script"], job["changes"]), **changes)
     trainer = make_trainer(experiment, images, labels, job["classes"])
     state = trainer.initial_state()
-    loop = Loop(trainer, state)
+    loop = EpochRunner(trainer, state)
 
     def train() -> None:
         nonlocal state
@@ -37,4 +37,4 @@ def build(job: dict[str, Any], images: np.ndarray, labels: np.ndarray, **changes
     def infer(batch_size: int) -> object:
         return compute_logits(classify(), images, batch_size)
 
-    return Contender(train, infer, count_numbers(state.variables), *device_of(state))
+    return Contender(train, infer, count_parameters(state.variables), *device_of(state))

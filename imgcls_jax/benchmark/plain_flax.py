@@ -8,12 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from imgcls_jax import layers, patterns
-from imgcls_jax.batch import make_batch, rescale
+from imgcls_jax import layers
 from imgcls_jax.benchmark.job import device_of, load_experiment
 from imgcls_jax.benchmark.worker import Contender
-from imgcls_jax.evaluation.score import count_numbers
-from imgcls_jax.inference import compute_logits
+from imgcls_jax.data.batch import make_batch, rescale
+from imgcls_jax.evaluation.score import count_parameters
+from imgcls_jax.inference.batches import compute_logits
+from imgcls_jax.models import patterns
 
 
 def build(
@@ -56,7 +57,7 @@ def build(
 
     initialise = jax.jit(partial(model.init, train=False))
     buffers = dict(initialise(jax.random.key(0), images[:1].astype(np.float32)))
-    count = count_numbers(buffers)
+    count = count_parameters(buffers)
     params, frozen = patterns.split(buffers.pop("params"), experiment.frozen)
     state = params, buffers, optimizer.init(params), jax.random.key(1), jnp.int32(0)
     data, shuffler = jax.device_put((images, labels)), np.random.default_rng(0)

@@ -15,12 +15,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from imgcls_jax import terminal
 from imgcls_jax.benchmark.entries import OURS, Entry
 from imgcls_jax.benchmark.job import write_job
 from imgcls_jax.benchmark.worker import seconds_each
 from imgcls_jax.errors import UserError
-from imgcls_jax.runtime import devices
+from imgcls_jax.runtime import devices, terminal
 
 SHARED = {
     "JAX_ENABLE_COMPILATION_CACHE": "false",  # compilation is one of the things measured

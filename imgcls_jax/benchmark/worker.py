@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-SECONDS_A_ROUND = 1.0
+SECONDS_PER_ROUND = 1.0
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Contender:
 
     train: Callable[[], object]
     infer: Callable[[int], object]
-    count: int  # of stored numbers, to prove that all contenders have the same network
+    count: int  # of parameters, to prove that all contenders have the same network
     device: str  # "cpu", or the name of the card that holds the weights
     peak_device_bytes: Callable[[], int | None]  # None on a CPU
 
@@ -53,7 +53,7 @@ def peak_mib() -> float | None:
 
 def _seconds_when_warm(function: Callable[[], object]) -> float:
     function()
-    return seconds_each(function, SECONDS_A_ROUND / 2)
+    return seconds_each(function, SECONDS_PER_ROUND / 2)
 
 
 def serve(folder: Path, module: str, options: dict[str, Any]) -> None:
@@ -71,7 +71,7 @@ def serve(folder: Path, module: str, options: dict[str, Any]) -> None:
         elif request == "warm up":
             answer = {"seconds": seconds_each(contender.train)}
         elif request == "train":
-            answer = {"seconds": seconds_each(contender.train, SECONDS_A_ROUND)}
+            answer = {"seconds": seconds_each(contender.train, SECONDS_PER_ROUND)}
         elif request == "memory":
             peak = contender.peak_device_bytes()
             answer = {"peak_host_mib": peak_mib(), "peak_device_mib": peak and peak / 2**20}

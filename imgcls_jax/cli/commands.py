@@ -9,9 +9,9 @@ from typing import Annotated
 
 from tyro.conf import Positional, arg
 
-from imgcls_jax import files, terminal
 from imgcls_jax.cli.output import report
 from imgcls_jax.options import TTA, ReadOptions, Schema
+from imgcls_jax.runtime import files, terminal
 
 RunFolder = Annotated[Positional[Path], arg(metavar="RUN", help="The run's folder.")]
 Data = Annotated[
@@ -37,7 +37,7 @@ class Reading(Command):
 class OnImages(Reading):
     data: Data
     image_size: int | None = None
-    """Stretch images to this many pixels a side, as an experiment would."""
+    """Resize images to this many pixels a side, as an experiment would."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Evaluate(Reading):
     data: str | None = None
     """Other data to score on, in place of the run's test images."""
     tta: TTA | None = None
-    """Also score the mean over these views of each image. None: as the run did."""
+    """Also score with this test-time augmentation. None: as the run did."""
 
     def execute(self) -> None:
         from imgcls_jax import evaluate, open_run
@@ -70,12 +70,12 @@ class Predict(Reading):
     top_k: int = 1
     """Add the runners-up as label_2, confidence_2 and so on."""
     tta: TTA = "off"
-    """Take the mean over these views of each image."""
+    """Test-time augmentation: average the logits over mirrored or shifted copies."""
 
     def execute(self) -> None:
         from imgcls_jax import open_run, predict
-        from imgcls_jax.reports.tables import csv_line
         from imgcls_jax.runtime.process import prepare_process
+        from imgcls_jax.runtime.text import csv_line
 
         prepare_process()
         run = open_run(self.run)

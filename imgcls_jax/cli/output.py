@@ -3,7 +3,6 @@
 import io
 import json
 import os
-import re
 import sys
 import sysconfig
 import traceback
@@ -15,8 +14,9 @@ from typing import Any
 
 import tyro
 
-from imgcls_jax import terminal
+from imgcls_jax.cli import flag_errors
 from imgcls_jax.errors import Interrupted, UserError, memory_explained
+from imgcls_jax.runtime import terminal
 
 
 def parse(spec: Any, args: list[str] | None = None, **options: Any) -> Any:
@@ -29,12 +29,7 @@ def parse(spec: Any, args: list[str] | None = None, **options: Any) -> Any:
     except SystemExit as stop:
         if not stop.code:
             raise
-    text = re.sub(r"\x1b\[[\d;]*m|[│|]( |$)|(?<= )[│|]$", "", panel.getvalue(), flags=re.M)
-    sections = re.split(r"Got errors.*|[─-]{9,}", text.partition("\n")[2])
-    cause, *others = (" ".join(part.split()) for part in sections if part.strip())
-    hints = [part for part in others if part.startswith(("Perhaps", "Available"))]
-    hint = re.sub(r"(Perhaps you meant: \S+).*", r"\1", hints[0]) + ". " if hints else ""
-    raise UserError(f"{cause.replace('Error parsing', 'bad')}\n{hint}See --help.")
+    raise UserError(flag_errors.shorten(panel.getvalue()))
 
 
 def report(result: Any, as_text: Callable[[Any], str], as_json: bool) -> None:

@@ -7,16 +7,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from imgcls_jax import cluster, files, terminal
 from imgcls_jax.cli.output import parse, plain_errors, report
-from imgcls_jax.cluster import Job
 from imgcls_jax.errors import Interrupted, UserError
 from imgcls_jax.experiment import Experiment
 from imgcls_jax.reports.comparing import comparison_text
 from imgcls_jax.reports.tables import result_text
-from imgcls_jax.running.range_test import range_test
-from imgcls_jax.running.runner import calling_script, run, run_name
-from imgcls_jax.running.series import Variants, plan, run_series
+from imgcls_jax.runtime import cluster, files, terminal
+from imgcls_jax.runtime.cluster import Job
+from imgcls_jax.workflows.lr_finder import range_test
+from imgcls_jax.workflows.run import run
+from imgcls_jax.workflows.script import calling_script, run_name
+from imgcls_jax.workflows.series import Variants, plan, run_series
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Flags:
     folds: int | None = None
     """Cross-validate: this many runs, each of which holds out another part of the training data."""
     range_test: bool = False
-    """In place of training, plot the loss against a rising learning rate."""
+    """The learning-rate finder: in place of training, plot the loss against a rising rate."""
     out: Path | None = None
     """The run's folder, which must be new. None: runs/NAME/TIME."""
     resume: bool = False
@@ -38,14 +39,29 @@ class Flags:
 
 
 def main(experiment: Experiment, args: list[str] | None = None) -> None:
-    """Run `experiment` as the command line changes it, and print the result."""
+    """A script's command line: apply the flags, run the experiment, and print its result.
+
+    Args:
+        experiment: Gives the flags their defaults.
+        args: Flags, such as `["--epochs", "3"]`. None: those of the command line.
+    """
     _main(Flags(experiment), {}, args, calling_script())
 
 
 def main_comparison(
     experiment: Experiment, variants: Variants, seeds: int = 3, args: list[str] | None = None
 ) -> None:
-    """Like `main`, for each of `variants` (a name, and the settings it changes) on each seed."""
+    """Like `main`, but train each variant on several seeds, and print a comparison.
+
+    Args:
+        experiment: What the variants have in common.
+        variants: Each variant's name, and the settings that it changes.
+        seeds: The default of `--seeds`.
+        args: As for `main`.
+
+    Example:
+        main_comparison(experiment, {"plain": {"augment": None}, "augmented": {}})
+    """
     _main(Flags(experiment, seeds), variants, args, calling_script())
 
 
@@ -61,7 +77,7 @@ def _main(defaults: Flags, variants: Variants, args: list[str] | None, script: P
             command = _resuming_command(flags, stop.folder, args)
             terminal.say(f"Stopped. To go on from the latest checkpoint:\n  {command}")
             raise
-        if cluster.is_leader():
+        if cluster.is_main_process():
             report(result, as_text, flags.json)
 
 

@@ -13,7 +13,6 @@ import numpy as np
 import PIL
 import pillow_heif
 
-from imgcls_jax import files, terminal
 from imgcls_jax.data.dataset import UNLABELLED, Dataset, PixelFile
 from imgcls_jax.data.decode import Decoded, Shape, choose_bits, choose_shape, decode_all
 from imgcls_jax.data.identity import group_together, kinship
@@ -21,6 +20,7 @@ from imgcls_jax.data.image import UnknownDepth
 from imgcls_jax.data.source import DENIED, Problem, Source, list_problems, name_classes, set_aside
 from imgcls_jax.errors import UserError
 from imgcls_jax.options import ReadOptions
+from imgcls_jax.runtime import files, terminal
 
 VERSION = 3  # raise it whenever a reader would now give other pixels, labels or problems
 
@@ -50,7 +50,7 @@ def _decoded(current: Path, name: str, source: Source, shape: Shape, bits: int |
     # The format takes nothing but numbers, since this folder may be deleted.
     folder = current / "{:d}x{:d}x{:d}x{:d}".format(*shape, bits or 0)
     if not _is_whole(folder):
-        with files.alone_in(current):  # of processes that start together, one decodes
+        with files.lock_directory(current):  # of processes that start together, one decodes
             # Listed first: a machine that our lock does not reach may finish `folder` at any time.
             existing = {*current.parent.glob("*"), *current.glob(folder.name)} - {current}
             if not _is_whole(folder):
@@ -64,7 +64,7 @@ def _decoded(current: Path, name: str, source: Source, shape: Shape, bits: int |
 def _remembered(note: Path, find: Callable[[], Any]) -> Any:
     if not note.exists():
         found = find()
-        with files.alone_in(note.parent):
+        with files.lock_directory(note.parent):
             files.write_json(note, found)
     return files.read_json(note)
 

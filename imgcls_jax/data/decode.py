@@ -12,7 +12,6 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from imgcls_jax import terminal
 from imgcls_jax.data.identity import Identity, identify
 from imgcls_jax.data.image import (
     FORMATS,
@@ -29,7 +28,8 @@ from imgcls_jax.data.image import (
     read_image,
 )
 from imgcls_jax.data.source import DENIED, Example, Problem, refuse_if_drive_failed, set_aside
-from imgcls_jax.files import digest_of
+from imgcls_jax.runtime import terminal
+from imgcls_jax.runtime.files import digest_of
 
 LARGEST_KEPT_SIDE = 256
 DEFAULT_SIZE = 64

@@ -9,7 +9,7 @@ from PIL import Image
 
 from imgcls_jax.data.image import JPEG_FORMATS
 from imgcls_jax.data.source import Example
-from imgcls_jax.files import digest_of
+from imgcls_jax.runtime.files import digest_of
 
 _END_OF_IMAGE = re.compile(b"\xff\xd9")
 _ROBOFLOW = re.compile(r"([^/]+)\.rf\.[^/]+$")  # NAME.rf.HASH.jpg is one version of NAME

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from imgcls_jax.data.dataset import UNLABELLED, Dataset
-from imgcls_jax.data.table import PATH_COLUMNS, read_table, unguard
+from imgcls_jax.data.formats.table import PATH_COLUMNS, read_table, unguard
 from imgcls_jax.data.walking import is_image
 from imgcls_jax.errors import UserError
 

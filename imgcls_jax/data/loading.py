@@ -5,8 +5,11 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from imgcls_jax import terminal
-from imgcls_jax.data import (
+from imgcls_jax.data import walking
+from imgcls_jax.data.cache import cached
+from imgcls_jax.data.dataset import Dataset
+from imgcls_jax.data.decode import BANDS, FRAMES, Shape, note_frames
+from imgcls_jax.data.formats import (
     catalogue,
     folders,
     label_csv,
@@ -15,16 +18,13 @@ from imgcls_jax.data import (
     records,
     table,
     tfrecord,
-    walking,
 )
-from imgcls_jax.data.cache import cached
-from imgcls_jax.data.dataset import Dataset
-from imgcls_jax.data.decode import BANDS, FRAMES, Shape, note_frames
+from imgcls_jax.data.formats.published import PUBLISHED
 from imgcls_jax.data.labels import without_marks
-from imgcls_jax.data.published import PUBLISHED
 from imgcls_jax.data.source import Example, Source, some_of, split_in, split_named
 from imgcls_jax.errors import UserError
 from imgcls_jax.options import ReadOptions, check_image_size
+from imgcls_jax.runtime import terminal
 
 SAMPLE = "fashion_mnist_sample"
 _TFDS_NAME = re.compile(r"[a-z]\w*(/[\w.-]+)?(:[\d.*]+)?", re.ASCII)

@@ -13,15 +13,16 @@ from typing import Any
 
 import numpy as np
 
-from imgcls_jax import files, terminal
-from imgcls_jax.data import decode, tfrecord
+from imgcls_jax.data import decode
+from imgcls_jax.data.formats import tfrecord
+from imgcls_jax.data.formats.records import DIGEST_KEY, GROUP_KEY, PICTURE_KEY, example_class
 from imgcls_jax.data.identity import Identity, identify
 from imgcls_jax.data.image import JPEG_FORMATS, UnknownDepth, is_upright, open_image, read_image
 from imgcls_jax.data.loading import open_source, refuse_doubt
-from imgcls_jax.data.records import DIGEST_KEY, GROUP_KEY, PICTURE_KEY, example_class
 from imgcls_jax.data.source import Example, Problem, name_classes, refuse_or_skip, set_aside
 from imgcls_jax.errors import UserError
 from imgcls_jax.options import ReadOptions, Schema
+from imgcls_jax.runtime import files, terminal
 
 KEYS = {  # of the image, the label and the id
     "standard": ("image/encoded", "image/class/label", "image/filename"),

@@ -9,10 +9,10 @@ from typing import Annotated, NotRequired, TypedDict
 import numpy as np
 from msgspec import Meta
 
-from imgcls_jax import files
 from imgcls_jax.data.dataset import UNLABELLED, Dataset
 from imgcls_jax.data.source import Problem, list_problems
 from imgcls_jax.errors import UserError
+from imgcls_jax.runtime import files
 
 SPLIT = "split.json"
 

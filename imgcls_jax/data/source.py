@@ -12,8 +12,8 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from imgcls_jax import terminal
 from imgcls_jax.errors import UserError
+from imgcls_jax.runtime import terminal
 
 MAX_BYTES = 256 * 2**20  # of one image file or record
 DENIED = "cannot be read: you lack the permission"

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from imgcls_jax import files, terminal
 from imgcls_jax.data import leave_out as listed
 from imgcls_jax.data import sampling
 from imgcls_jax.data.dataset import UNLABELLED, Dataset
 from imgcls_jax.data.record import Locator, Record, are_among, known_as, with_their_groups
 from imgcls_jax.data.source import Problem, refuse_or_skip, some_of
 from imgcls_jax.errors import UserError
+from imgcls_jax.runtime import files, terminal
 
 TEST_FRACTION = 0.2
 PARTS = ("train", "validation", "test")

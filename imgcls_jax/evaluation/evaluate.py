@@ -8,18 +8,18 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from imgcls_jax import terminal
 from imgcls_jax.data.dataset import Dataset
 from imgcls_jax.data.loading import trusted
 from imgcls_jax.data.record import recorded_test_set
 from imgcls_jax.errors import UserError
-from imgcls_jax.evaluation.metrics import Outcome, verdicts
-from imgcls_jax.evaluation.score import count_numbers, score, size_mibit
+from imgcls_jax.evaluation.outcome import Outcome, verdicts
+from imgcls_jax.evaluation.score import count_parameters, score, size_mibit
 from imgcls_jax.evaluation.selection import is_scored_as_recorded, unseen_test_set
-from imgcls_jax.evaluation.views import mean_of_views
-from imgcls_jax.inference import Classify, Logits, compute_logits, judge_each
+from imgcls_jax.evaluation.tta import tta_logits
+from imgcls_jax.inference.batches import Classify, Logits, compute_logits, map_logits
 from imgcls_jax.options import TTA, ReadOptions
-from imgcls_jax.store.run import Run, load_as_stored
+from imgcls_jax.run_folder.run import Run, load_as_stored
+from imgcls_jax.runtime import terminal
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class Evaluation(Outcome):
         return compute_logits(self.classify, self.dataset)
 
     def summary(self) -> dict[str, Any]:
+        """The figures that `imgcls evaluate --json` prints."""
         return {
             "test_accuracy": self.accuracy,
             **({} if self.accuracy_tta is None else {"test_accuracy_tta": self.accuracy_tta}),
@@ -56,10 +57,21 @@ def evaluate(
     reading: ReadOptions | None = None,
     tta: TTA | None = None,
 ) -> Evaluation:
-    """Score the best checkpoint on the run's own test images, or on other `data`.
+    """Score a run's best checkpoint on test images.
 
-    Of other data it takes the split that is held out or, if there is none, every image that the
-    run has not trained on, validated on nor set aside. `tta` defaults to the run's own.
+    Args:
+        run: From `run` or `open_run`.
+        data: None scores the run's own test images. Of other data it takes the split that is held
+            out or, if there is none, every image that the run has not used or set aside.
+        reading: How to read `data`. None: as the run read its own.
+        tta: The test-time augmentation for `accuracy_tta`. None: the run's own.
+
+    Returns:
+        `accuracy`, `loss`, `by_class()` and `summary()`, and for each image of `dataset` the
+        `logits`, `predictions`, `confidences` and `losses`.
+
+    Example:
+        evaluate(open_run("runs/quickstart/TIME")).accuracy
     """
     record, own_reading = run.record, run.reading_with(None)
     if data is None:
@@ -88,19 +100,19 @@ def evaluate_on(
     run: Run, test: Dataset, tta: TTA | None = None, *, together: bool = False
 ) -> Evaluation:
     """`together`: every process of the job calls this, and they share the work."""
-    views = tta or run.config["settings"].get("tta", "off")
+    tta = tta or run.config["settings"].get("tta", "off")
 
     def classify(batch: np.ndarray) -> Any:
         plain = run.classify(batch)
-        if views == "off":
+        if tta == "off":
             return plain
-        return jnp.stack([plain, mean_of_views(run.classify, views, batch, plain)], axis=1)
+        return jnp.stack([plain, tta_logits(run.classify, tta, batch, plain)], axis=1)
 
     def judge(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
         each = logits.reshape(len(logits), -1, logits.shape[-1]).swapaxes(0, 1)
         return np.stack([verdicts(some, labels) for some in each], axis=1)
 
-    rows = judge_each(classify, test, judge, together=together)
-    accuracy_tta = None if views == "off" else Outcome(test, rows[:, 1]).accuracy
-    parameters, best_epoch = count_numbers(run.variables), int(run.best["epoch"])
+    rows = map_logits(classify, test, judge, together=together)
+    accuracy_tta = None if tta == "off" else Outcome(test, rows[:, 1]).accuracy
+    parameters, best_epoch = count_parameters(run.inference_variables), int(run.best["epoch"])
     return Evaluation(test, rows[:, 0], parameters, best_epoch, accuracy_tta, run.classify)

@@ -7,22 +7,24 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
+from scipy.special import softmax
 
 from imgcls_jax.data.decode import BANDS, FRAMES, FULL_RANGE, Decoded, decode_all, note_frames
 from imgcls_jax.data.loading import open_source
 from imgcls_jax.data.source import Example, Problem, Source, refuse_or_skip, set_aside
 from imgcls_jax.errors import UserError
-from imgcls_jax.evaluation.metrics import log_softmax
-from imgcls_jax.evaluation.views import mean_of_views
-from imgcls_jax.inference import compute_logits, inference_batch_size
+from imgcls_jax.evaluation.tta import tta_logits
+from imgcls_jax.inference.batches import compute_logits, inference_batch_size
 from imgcls_jax.options import TTA, ReadOptions
-from imgcls_jax.store.run import Run, decoding_of
+from imgcls_jax.run_folder.run import Run, decoding_of
 
 
 @dataclass(frozen=True)
 class Prediction:
+    """An image's path or id, with its likeliest classes first, and their probabilities."""
+
     id: str
-    labels: tuple[str, ...]  # likeliest first
+    labels: tuple[str, ...]
     confidences: tuple[float, ...]
 
 
@@ -33,9 +35,20 @@ def predict(
     tta: TTA = "off",
     reading: ReadOptions | None = None,
 ) -> Iterator[Prediction]:
-    """Classify images, folders, TFRecords or any other data, in order, as the run would.
+    """Classify images, read and resized as the run's own were.
 
-    Bad inputs are raised together once all the good ones are out, unless `reading.skip_bad`.
+    Args:
+        run: From `run` or `open_run`.
+        paths: Images, folders, TFRecords or any other data.
+        top_k: How many classes to give for each image.
+        tta: The test-time augmentation.
+        reading: How to read the data. None: as the run read its own.
+
+    Returns:
+        An iterator with `id`, `labels` and `confidences` for each image, in order.
+
+    Raises:
+        UserError: For all bad inputs together, after the good ones, unless `reading.skip_bad`.
     """
     if not 1 <= top_k <= len(run.class_names):
         raise UserError(f"--top-k must be from 1 to {len(run.class_names)}, not {top_k}.")
@@ -65,8 +78,8 @@ def _predict(
         pixels = np.stack([item.pixels for item in batch])
         # A short last batch is padded to the size that has already been compiled.
         size = batch_size if count else None
-        logits = compute_logits(partial(mean_of_views, run.classify, tta), pixels, size)
-        yield from _rank(run, batch, np.exp(log_softmax(logits)), top_k)
+        logits = compute_logits(partial(tta_logits, run.classify, tta), pixels, size)
+        yield from _rank(run, batch, softmax(logits.astype(float), 1), top_k)
         count += len(batch)
         with_frames += sum(item.remark == FRAMES for item in batch)
     note_frames(with_frames)

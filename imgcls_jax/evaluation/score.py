@@ -5,7 +5,7 @@ from typing import Any
 import jax
 
 
-def count_numbers(variables: Any) -> int:
+def count_parameters(variables: Any) -> int:
     """Every stored number that inference needs, BatchNorm's statistics included."""
     return sum(leaf.size for leaf in jax.tree.leaves(variables))
 
@@ -16,5 +16,5 @@ def size_mibit(count: int) -> float:
 
 
 def score(accuracy: float, count: int) -> float:
-    """Out of 100. A model of up to 32,768 numbers earns the whole size half."""
+    """Out of 100. A model of up to 32,768 parameters earns the whole size half."""
     return 50 * (accuracy + 1 / max(size_mibit(count), 1))

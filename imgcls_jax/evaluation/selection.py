@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from imgcls_jax import terminal
 from imgcls_jax.data.dataset import UNLABELLED, Dataset
 from imgcls_jax.data.labels import missing_marks
 from imgcls_jax.data.record import Record, are_among, known_as, with_their_groups
 from imgcls_jax.data.splitting import usable, without_unlabelled_test
 from imgcls_jax.errors import UserError
+from imgcls_jax.runtime import terminal
 
 
 def unseen_test_set(dataset: Dataset, record: Record, skip_bad: bool) -> Dataset:

@@ -1,7 +1,7 @@
 """Convolution on a CPU as one matrix product, which XLA runs faster than its own convolution.
 
-A window is split in two. `spread` lays the shifts of one part side by side on the channel axis,
-the product mixes channels, and `collect` adds up the shifts of the other part. For a 3x3 window
+A window is split in two. `im2col` lays the shifts of one part side by side on the channel axis,
+the product mixes channels, and `col2im` adds up the shifts of the other part. For a 3x3 window
 that copies the maps three times where a matrix of whole patches would copy them nine times. Each of
 the two is the transpose of the other, so the gradient is made of the same pieces.
 
@@ -22,10 +22,10 @@ from jaxtyping import Array, Float
 from imgcls_jax.layers import depthwise, winograd
 from imgcls_jax.layers.mode import is_portable, is_tuned_for_cpu, product_dtype
 from imgcls_jax.layers.products import product, sum_of_outer_products, transposed
-from imgcls_jax.layers.windows import Kernel, Maps, Window, collect, fit, pad, spread
+from imgcls_jax.layers.windows import Kernel, Maps, Window, col2im, fit, im2col, pad
 
 LARGEST_WINDOW = 49  # each position is unrolled
-NUMBERS_A_SLICE = 2**22
+ELEMENTS_PER_SLICE = 2**22
 
 Matrix = Float[Array, "inputs outputs"]
 
@@ -52,7 +52,7 @@ def _route(
 
 
 class Conv(nn.Conv):
-    """`flax.linen.Conv`."""
+    """`flax.linen.Conv`, with the same arguments, parameters and results. It is faster on a CPU."""
 
     conv_general_dilated: Callable[..., Array] | None = _route
 
@@ -61,7 +61,7 @@ def _dense_conv(maps: Maps, kernel: Kernel, window: Window) -> Maps:
     rows, columns, inputs, outputs = kernel.shape
     if (rows, columns, *window.strides) == (3, 3, 1, 1) and product_dtype() == jnp.float32:
         size = maps.shape[1] + sum(window.row_pads) - 2, maps.shape[2] + sum(window.column_pads) - 2
-        slices = _slices(maps, numbers_a_pixel=3 * (inputs + outputs))
+        slices = _slices(maps, elements_per_pixel=3 * (inputs + outputs))
         if winograd.pays(len(maps) // slices, *size, inputs, outputs):
             return _winograd_conv(maps, kernel, window, slices)
     # With few inputs, or with strides, whole patches are the smaller copy.
@@ -93,7 +93,7 @@ def _forward(
     maps, matrix = maps.astype(dtype), matrix.astype(dtype)
 
     def convolve(maps: Maps) -> Maps:
-        return collect(product(spread(maps, before), matrix), after)
+        return col2im(product(im2col(maps, before), matrix), after)
 
     return _by_slices(convolve, _slices(maps, sum(matrix.shape)), maps), (maps, matrix)
 
@@ -105,21 +105,21 @@ def _backward(
     reverse = transposed(matrix)
 
     def differentiate(maps: Maps, gradient: Maps) -> tuple[Maps, Float[Array, "1 inputs outputs"]]:
-        gradient = spread(gradient.astype(dtype), after)
-        dmatrix = sum_of_outer_products(spread(maps, before), gradient)
-        return collect(product(gradient, reverse), before), dmatrix[None]
+        gradient = im2col(gradient.astype(dtype), after)
+        dmatrix = sum_of_outer_products(im2col(maps, before), gradient)
+        return col2im(product(gradient, reverse), before), dmatrix[None]
 
     dmaps, dmatrices = _by_slices(differentiate, _slices(maps, sum(matrix.shape)), maps, gradient)
     return dmaps, dmatrices.sum(0)
 
 
-def _slices(maps: Maps, numbers_a_pixel: int) -> int:
+def _slices(maps: Maps, elements_per_pixel: int) -> int:
     """Into how many equal slices to cut a batch, so that its copies stay near the cache's size."""
-    batch, numbers = len(maps), math.prod(maps.shape[:3]) * numbers_a_pixel
-    if numbers <= 4 * NUMBERS_A_SLICE:  # too few slices to repay the cutting
+    batch, elements = len(maps), math.prod(maps.shape[:3]) * elements_per_pixel
+    if elements <= 4 * ELEMENTS_PER_SLICE:  # too few slices to repay the cutting
         return 1
     divisors = (count for count in range(1, batch) if batch % count == 0)
-    return next((count for count in divisors if numbers <= count * NUMBERS_A_SLICE), batch)
+    return next((count for count in divisors if elements <= count * ELEMENTS_PER_SLICE), batch)
 
 
 def _by_slices(function: Callable[..., Any], slices: int, *batches: Maps) -> Any:

@@ -24,7 +24,7 @@ def _route(x: Array, kernel: Array, dimensions: Any, precision: Any = None) -> A
 
 
 class Dense(nn.Dense):
-    """`flax.linen.Dense`."""
+    """`flax.linen.Dense`, with the same arguments and parameters. A CPU can run it in bfloat16."""
 
     dot_general: Callable[..., Array] | None = _route
 

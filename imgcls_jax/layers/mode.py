@@ -14,7 +14,11 @@ _bfloat16_products = jax.make_user_context(default_value=False)
 
 
 def plain() -> AbstractContextManager[Any]:
-    """Make every tuned layer linen's own, as forward-mode derivatives need."""
+    """Make every tuned layer linen's own, as forward-mode derivatives need.
+
+    Returns:
+        A context manager: `with layers.plain(): ...`
+    """
     return _routes("plain")
 
 

@@ -14,7 +14,7 @@ Channels = Float[Array, " channels"]
 
 
 class BatchNorm(nn.BatchNorm):
-    """`flax.linen.BatchNorm`."""
+    """`flax.linen.BatchNorm`, with the same arguments, variables and results, and faster."""
 
     @nn.compact
     def __call__(

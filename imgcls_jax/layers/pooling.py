@@ -24,7 +24,17 @@ def max_pool(
     strides: tuple[int, ...] | None = None,
     padding: Any = "VALID",
 ) -> Array:
-    """`flax.linen.max_pool`. As there, the stride is 1 unless given."""
+    """`flax.linen.max_pool`, with a faster gradient.
+
+    Args:
+        inputs: Feature maps of shape (n, height, width, channels).
+        window_shape: The height and width of a window.
+        strides: The step between windows. As in linen, it is 1 unless given.
+        padding: "VALID", "SAME", or a pair of amounts for each axis.
+
+    Returns:
+        The largest value in each window.
+    """
     usual = (
         inputs.ndim == 4 and len(window_shape) == 2 and jnp.issubdtype(inputs.dtype, jnp.floating)
     )

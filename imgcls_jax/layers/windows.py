@@ -25,11 +25,11 @@ class Window(NamedTuple):
         return [(i, j) for i in range(self.rows) for j in range(self.columns)]
 
 
-def spread(maps: Maps, window: Window) -> Maps:
+def im2col(maps: Maps, window: Window) -> Maps:
     return jnp.concatenate(shifts(maps, window), axis=-1)
 
 
-def collect(maps: Maps, window: Window) -> Maps:
+def col2im(maps: Maps, window: Window) -> Maps:
     return unshift(jnp.split(maps, window.rows * window.columns, axis=-1), window)
 
 
@@ -61,5 +61,5 @@ def pad(maps: Maps, row_pads: Pads, column_pads: Pads, strides: Sequence[int] = 
 
 
 def fit(size: int, window: int, pads: Pads, stride: int) -> Pads:
-    """Crop the pixels beyond the last window, so that `collect` gets back to the same size."""
+    """Crop the pixels beyond the last window, so that `col2im` gets back to the same size."""
     return pads[0], pads[1] - (size + sum(pads) - window) % stride

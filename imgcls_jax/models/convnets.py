@@ -16,7 +16,14 @@ pool = partial(layers.max_pool, window_shape=(2, 2), strides=(2, 2))
 
 
 class SimpleCNN(nn.Module):
-    """Convolution, pooling, BatchNorm and ReLU for each width, then one hidden dense layer."""
+    """Blocks of convolution, pooling, BatchNorm and ReLU, then one hidden dense layer.
+
+    Attributes:
+        num_classes: The number of logits. An experiment takes it from the data.
+        widths: The channels of each block.
+        hidden: The units of the hidden layer.
+        dropout: The dropout rate after it.
+    """
 
     num_classes: int
     widths: tuple[int, ...] = (32, 64)
@@ -35,7 +42,11 @@ class SimpleCNN(nn.Module):
 
 
 class FashionCNN(nn.Module):
-    """The three-convolution network of the PyTorch Fashion-MNIST tutorial."""
+    """The three-convolution network of the PyTorch Fashion-MNIST tutorial.
+
+    Attributes:
+        num_classes: The number of logits. An experiment takes it from the data.
+    """
 
     num_classes: int
 
@@ -53,7 +64,11 @@ class FashionCNN(nn.Module):
 
 
 class SmallCNN(nn.Module):
-    """The two-convolution network of the Keras augmentation tutorial."""
+    """The two-convolution network of the Keras augmentation tutorial.
+
+    Attributes:
+        num_classes: The number of logits. An experiment takes it from the data.
+    """
 
     num_classes: int
 
@@ -68,7 +83,11 @@ class SmallCNN(nn.Module):
 
 
 class LandmarkCNN(nn.Module):
-    """The three-convolution network of the Keras landmark tutorial."""
+    """The three-convolution network of the Keras landmark tutorial.
+
+    Attributes:
+        num_classes: The number of logits. An experiment takes it from the data.
+    """
 
     num_classes: int
 

@@ -10,6 +10,15 @@ from imgcls_jax.models.initializers import KERAS
 
 
 class MLP(nn.Module):
+    """A multilayer perceptron: dense layers on the flattened pixels.
+
+    Attributes:
+        num_classes: The number of logits. An experiment takes it from the data.
+        hidden: The units of each hidden layer. `()` gives a linear classifier.
+        activation: Follows each hidden layer.
+        kernel_init: Draws the initial weights.
+    """
+
     num_classes: int
     hidden: tuple[int, ...] = (128,)
     activation: Callable[[Array], Array] = nn.relu

@@ -21,9 +21,18 @@ PYTORCH_NAMES = {
 def load_pretrained(
     variables: dict[str, Any], images: object = None, *, source: str | Path, head: bool = False
 ) -> dict[str, Any]:
-    """An `initialise` function. `source` is a Hugging Face name, or a folder with its file.
+    """An `initialise` function that loads timm's weights into a ResNet.
 
-    The last layer stays new, unless `head`.
+    Args:
+        variables, images: As the experiment gives them. The images are not used.
+        source: A Hugging Face name, or a folder that holds model.safetensors.
+        head: Also load the last layer, which otherwise stays new.
+
+    Returns:
+        The pretrained variables.
+
+    Example:
+        initialise=partial(models.load_pretrained, source="timm/resnet18.a1_in1k")
     """
     stored, flat = _read(source), flatten_dict(variables)
     for path, fresh in flat.items():

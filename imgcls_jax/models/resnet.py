@@ -40,12 +40,21 @@ class Block(nn.Module):
 
 
 class ResNet(nn.Module):
-    """Takes colour or grey pixels from 0 to 1, and normalises them as ImageNet's were."""
+    """An ImageNet ResNet (He et al., 2016, arXiv:1512.03385), such as `ResNet18` or `ResNet50`.
+
+    It takes colour or grey pixels from 0 to 1, and normalises them as ImageNet's were.
+
+    Attributes:
+        num_classes: The number of logits. An experiment takes it from the data.
+        depths: The number of residual blocks in each stage.
+        bottleneck: Use blocks of three convolutions, and not of two.
+        fixed_statistics: Keep BatchNorm's pretrained mean and variance during training.
+    """
 
     num_classes: int
     depths: tuple[int, ...] = (2, 2, 2, 2)
     bottleneck: bool = False
-    fixed_statistics: bool = False  # keep BatchNorm's pretrained mean and variance
+    fixed_statistics: bool = False
 
     @nn.compact
     def __call__(self, images: Maps, *, train: bool) -> Float[Array, "n k"]:

@@ -1,4 +1,4 @@
-"""A network for a budget of numbers, which it stretches by using its largest weights many times."""
+"""A network for a small budget of parameters, which shares its largest weights between blocks."""
 
 from typing import Any
 
@@ -15,15 +15,23 @@ EPSILON = 1e-5
 class TinyNet(nn.Module):
     """Residual blocks at a half, a quarter and an eighth of the image's size.
 
-    Each block has a depthwise convolution, a norm and a gain of its own, which are cheap. Its
-    two-layer mixer of channels is not, so all blocks of one width share theirs. The wide mixer
-    takes every number that is left. Give the experiment `finalize=models.fold_norms`.
+    Each block has a depthwise convolution, a BatchNorm and a gain of its own, which are cheap. Its
+    two-layer channel mixer is not, so all blocks of one width share theirs. The wide mixer takes
+    all the parameters that are left. Give the experiment `finalize=models.fold_norms`.
+
+    Attributes:
+        num_classes: The number of logits. An experiment takes it from the data.
+        numbers: The largest number of parameters, once BatchNorm is folded.
+        width: The channels of the first stage. The others have twice as many.
+        hidden: The hidden channels of the first stage's mixer.
+        depths: The number of blocks in each stage.
+        folded: Leave out BatchNorm. `fold_norms` sets this.
     """
 
     num_classes: int
-    numbers: int = 32_768  # at most, once the norms are folded
-    width: int = 32  # of the first stage. The others have twice that.
-    hidden: int = 80  # of the first stage's mixer
+    numbers: int = 32_768
+    width: int = 32
+    hidden: int = 80
     depths: tuple[int, ...] = (3, 4, 2)
     folded: bool = False
 
@@ -50,7 +58,7 @@ class TinyNet(nn.Module):
         # since a negative one could not be folded through a maximum.
         x = norm("stem", _max_pool(conv("stem", images, self.width)), use_scale=False)
         for stage, depth in enumerate(self.depths):
-            if stage == 1:  # twice the width, for no numbers
+            if stage == 1:  # twice the width, for no parameters
                 x = jnp.concatenate([_max_pool(x), _mean_pool(x)], axis=-1)
             elif stage:
                 x = _max_pool(x)
@@ -73,14 +81,21 @@ class TinyNet(nn.Module):
         hidden = left // (4 * width + 1) // 8 * 8  # matrix products are faster in whole vectors
         if min(features, hidden) < 2:
             raise UserError(
-                f"{self.numbers:,} numbers are too few for this TinyNet and {self.num_classes:,} "
-                "classes. Give it more."
+                f"{self.numbers:,} parameters are too few for this TinyNet and "
+                f"{self.num_classes:,} classes. Give it more."
             )
         return hidden, features
 
 
 def fold_norms(model: nn.Module, variables: dict[str, Any]) -> tuple[nn.Module, dict[str, Any]]:
-    """A `finalize` for TinyNet: each norm becomes part of the layer that it is named after."""
+    """A `finalize` for TinyNet: fold each BatchNorm into the layer that it is named after.
+
+    Args:
+        model, variables: The network as it is trained.
+
+    Returns:
+        A model and variables that give the same logits with fewer parameters.
+    """
     params = dict(variables["params"])
     for norm_name, statistics in variables["batch_stats"].items():
         name, affine = norm_name.removesuffix("_norm"), params.pop(norm_name, {})

@@ -11,12 +11,22 @@ from imgcls_jax.models.initializers import KERAS
 
 
 class VGGLike(nn.Module):
-    """Blocks of 3x3 convolutions with pooling between them, then two hidden dense layers."""
+    """Blocks of 3x3 convolutions with pooling between them, then two hidden dense layers.
+
+    Attributes:
+        num_classes: The number of logits. An experiment takes it from the data.
+        widths: The channels of each block.
+        depths: The number of convolutions in each block. None: 2.
+        skips: Which blocks append their input to their output. None: all.
+        hidden: The units of each hidden layer.
+        dropout: The dropout rate between the hidden layers.
+        kernel_init: Draws the initial weights.
+    """
 
     num_classes: int
     widths: tuple[int, ...] = (32, 64, 128, 256)
-    depths: tuple[int, ...] | None = None  # convolutions in each block; 2 unless given
-    skips: tuple[bool, ...] | None = None  # which blocks append their input; all unless given
+    depths: tuple[int, ...] | None = None
+    skips: tuple[bool, ...] | None = None
     hidden: int = 1024
     dropout: float = 0.5
     kernel_init: nn.initializers.Initializer = KERAS

@@ -14,14 +14,19 @@ from imgcls_jax.models.initializers import identity_first
 
 
 class WhitenedCNN(nn.Module):
-    """A layer on 2x2 patches, then a pair of convolutions and one pooling for each width.
+    """A whitening layer on 2x2 patches, then blocks of two convolutions and one pooling.
 
     Give the experiment `initialise=models.whiten` and `frozen=("whiten/*",)`.
+
+    Attributes:
+        num_classes: The number of logits. An experiment takes it from the data.
+        widths: The channels of each block.
+        stride: The stride of the whitening layer. 2 leaves a quarter of the positions.
     """
 
     num_classes: int
     widths: tuple[int, ...] = (64, 256, 256)
-    stride: int = 1  # of the first layer
+    stride: int = 1
 
     @nn.compact
     def __call__(self, images: Float[Array, "n h w c"], *, train: bool) -> Float[Array, "n k"]:
@@ -39,7 +44,15 @@ class WhitenedCNN(nn.Module):
 
 
 def whiten(variables: dict[str, Any], images: Float[np.ndarray, "n h w c"]) -> dict[str, Any]:
-    """Set the first layer so that its outputs on `images` are uncorrelated, with variance 1."""
+    """An `initialise` function that sets the first layer to whiten the image's patches.
+
+    Args:
+        variables: The random variables of a model with a convolution named "whiten".
+        images: Some training images, as the model sees them.
+
+    Returns:
+        Variables whose first layer has uncorrelated outputs of variance 1 on those images.
+    """
     if "whiten" not in variables["params"]:
         raise UserError('models.whiten needs a convolution named "whiten", as WhitenedCNN has.')
     shape = variables["params"]["whiten"]["kernel"].shape

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from imgcls_jax import files
 from imgcls_jax.audit.findings import to_leave_out
 from imgcls_jax.audit.suspects import Finding
 from imgcls_jax.data.dataset import Dataset
 from imgcls_jax.reports.data_figures import CAPTION_WIDTH, class_bars
 from imgcls_jax.reports.drawing import drawable, image_grid
-from imgcls_jax.reports.tables import csv_line, table
+from imgcls_jax.runtime import files
+from imgcls_jax.runtime.text import csv_line, table
 
 MOST_SHOWN = 48
 GROUPS = {

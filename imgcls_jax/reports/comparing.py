@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from imgcls_jax.reports.tables import percent, table
+from imgcls_jax.reports.tables import percent
+from imgcls_jax.runtime.text import table
 
 SIGNIFICANCE = 0.05
 
@@ -20,6 +21,14 @@ def rank_label(group: dict[str, Any], groups: list[dict[str, Any]]) -> str:
 
 
 def comparison_text(result: dict[str, Any]) -> str:
+    """Format a comparison as `imgcls compare` prints it.
+
+    Args:
+        result: From `compare`.
+
+    Returns:
+        A table, and a line for each group on whether its gap is more than seed noise.
+    """
     groups = result["groups"]
     header = ["", "Runs", "Validation", "95% interval", "Test", "95% interval", "Score"]
     rows = [

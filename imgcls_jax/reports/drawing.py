@@ -14,8 +14,8 @@ from matplotlib import font_manager, ft2font
 from matplotlib.figure import Figure
 from rich.cells import cell_len, chop_cells
 
-from imgcls_jax import files
-from imgcls_jax.terminal import printable
+from imgcls_jax.runtime import files
+from imgcls_jax.runtime.terminal import printable
 
 BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#007a55", "#c8380a"
 DEFAULT_FONT = "DejaVu Sans"

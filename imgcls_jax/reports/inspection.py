@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from imgcls_jax import files
 from imgcls_jax.data.dataset import UNLABELLED, Dataset
 from imgcls_jax.data.image import open_image
 from imgcls_jax.data.source import Problem, list_problems
 from imgcls_jax.errors import UserError
 from imgcls_jax.reports import data_figures
-from imgcls_jax.reports.tables import table
+from imgcls_jax.runtime import files
+from imgcls_jax.runtime.text import table
 
 
 def inspect_dataset(dataset: Dataset, out: Path, show_class: str | None = None) -> dict[str, Any]:

@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 
 from imgcls_jax.errors import UserError
-from imgcls_jax.evaluation.score import count_numbers
-from imgcls_jax.reports.tables import table
-from imgcls_jax.training.state import lasting
+from imgcls_jax.evaluation.score import count_parameters
+from imgcls_jax.runtime.text import table
+from imgcls_jax.training.state import without_sown
 
 LARGE_SIDE = 2**13
 
@@ -50,15 +50,15 @@ def model_summary(model: nn.Module, image_shape: tuple[int, ...], num_classes: i
         except ZeroDivisionError:  # then the size is not the cause
             raise error from None
         raise too_small from None
-    variables = lasting(variables)
+    variables = without_sown(variables)
     if getattr(logits, "shape", None) != (1, num_classes):
         raise UserError(f"The model must return logits of shape (images, {num_classes}).")
-    # A bare parameter, or a layer that gives several arrays, has numbers but no one shape.
+    # A bare parameter, or a layer that gives several arrays, has a count but no one shape.
     names = dict.fromkeys([*shapes, *(name for kind in variables.values() for name in kind)])
-    counts = {x: count_numbers([kind.get(x) for kind in variables.values()]) for x in names}
+    counts = {x: count_parameters([kind.get(x) for kind in variables.values()]) for x in names}
     rows = [(name, _by(shapes.get(name, ())), f"{count:,}") for name, count in counts.items()]
-    total = (type(model).__name__, "", f"{count_numbers(variables):,}")
-    return table([("Layer", "Output", "Numbers"), *rows, total])
+    total = (type(model).__name__, "", f"{count_parameters(variables):,}")
+    return table([("Layer", "Output", "Parameters"), *rows, total])
 
 
 def _by(shape: tuple[int, ...]) -> str:

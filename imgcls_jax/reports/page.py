@@ -6,12 +6,12 @@ from pathlib import Path
 import jinja2
 import numpy as np
 
-from imgcls_jax import files
-from imgcls_jax.batch import Augmentation
+from imgcls_jax.data.batch import Augmentation
 from imgcls_jax.data.dataset import Dataset
 from imgcls_jax.evaluation.evaluate import Evaluation
 from imgcls_jax.reports import data_figures, run_figures, tables
-from imgcls_jax.store.run import Run
+from imgcls_jax.run_folder.run import Run
+from imgcls_jax.runtime import files
 
 
 def write_report(
@@ -27,7 +27,7 @@ def write_report(
     run_figures.probabilities(folder / "probabilities.png", evaluation)
     data_figures.samples(folder / "samples.png", train)
     if augment:
-        run_figures.augmented_views(folder / "augmented.png", train, augment)
+        run_figures.augmented_samples(folder / "augmented.png", train, augment)
 
     names, test, summary = run.class_names, evaluation.dataset, evaluation.summary()
     confused = [(names[a], names[b], count) for a, b, count in evaluation.most_confused(10)]

@@ -1,5 +1,6 @@
 """Figures of a run."""
 
+import math
 from pathlib import Path
 
 import jax
@@ -7,12 +8,13 @@ import numpy as np
 from matplotlib.colors import PowerNorm
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from rich.cells import cell_len
+from scipy.special import softmax
 
-from imgcls_jax.batch import Augmentation, make_batch
+from imgcls_jax.data.batch import Augmentation, make_batch
 from imgcls_jax.data.dataset import Dataset
 from imgcls_jax.evaluation.evaluate import Evaluation
-from imgcls_jax.evaluation.metrics import Outcome, log_softmax
-from imgcls_jax.inference import compute_logits, inference_batch_size
+from imgcls_jax.evaluation.outcome import Outcome
+from imgcls_jax.inference.batches import compute_logits, inference_batch_size
 from imgcls_jax.reports.data_figures import CAPTION_WIDTH, class_bars, pick
 from imgcls_jax.reports.drawing import (
     BLUE,
@@ -26,22 +28,28 @@ from imgcls_jax.reports.drawing import (
 )
 
 MOST_CONFUSION_CLASSES = 100
+MOST_CURVES = 12
 
 
 def curves(path: Path, history: list[dict[str, float]], best_epoch: int) -> None:
-    epochs = [row["epoch"] for row in history]
-    marker = "o" if len(history) <= 30 else ""
-    with figure(path, 9, 3.4) as drawing:
-        for axes, measure in zip(drawing.subplots(1, 2), ("loss", "accuracy"), strict=True):
+    """The loss and the accuracy, and then each of the experiment's own metrics and loss terms."""
+    epochs, marker = [row["epoch"] for row in history], "o" if len(history) <= 30 else ""
+    logged = (x.partition("_")[2] for x in history[-1] if x.startswith(("train_", "validation_")))
+    names = list(dict.fromkeys(["loss", "accuracy", *logged]))[:MOST_CURVES]
+    rows = math.ceil(len(names) / 2)
+    with figure(path, 9, 3.4 * rows, titles := drawable(names)) as drawing:
+        for place, (name, title) in enumerate(zip(names, titles, strict=True), start=1):
+            axes = drawing.add_subplot(rows, 2, place)
             for part, colour in (("train", BLUE), ("validation", ORANGE)):
-                if (column := f"{part}_{measure}") in history[0]:
-                    values = [row[column] for row in history]
+                if (column := f"{part}_{name}") in history[-1]:
+                    values = [row.get(column, math.nan) for row in history]
                     axes.plot(epochs, values, marker=marker, ms=3, color=colour, label=part)
             axes.axvline(best_epoch, color="grey", linestyle=":", label="epoch scored")
-            axes.set(title=measure.capitalize(), xlabel="epoch")
+            axes.set(title=title.capitalize() if place <= 2 else title, xlabel="epoch")
             axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
-        axes.legend(frameon=False)
+            if name == "accuracy":
+                axes.yaxis.set_major_formatter(PercentFormatter(1))
+                axes.legend(frameon=False)
 
 
 def class_accuracy(path: Path, outcome: Outcome) -> None:
@@ -89,9 +97,7 @@ def highest_loss(path: Path, outcome: Outcome, chosen: np.ndarray) -> None:
 def probabilities(path: Path, outcome: Evaluation) -> None:
     (index,) = chosen = pick(1, len(outcome.dataset))
     size = inference_batch_size(outcome.dataset.image_shape, len(outcome.dataset))  # as compiled
-    values = np.exp(
-        log_softmax(compute_logits(outcome.classify, outcome.dataset.images(chosen), size))
-    )[0]
+    values = softmax(compute_logits(outcome.classify, outcome.dataset.images(chosen), size)[0])
     likeliest = np.argsort(-values)[:10]
     names, label = drawable(outcome.dataset.class_names), outcome.dataset.labels[index]
     with figure(path, 8, 2.8, names) as drawing:
@@ -108,12 +114,12 @@ def probabilities(path: Path, outcome: Evaluation) -> None:
         axes.invert_yaxis()
 
 
-def augmented_views(path: Path, train: Dataset, augment: Augmentation) -> None:
+def augmented_samples(path: Path, train: Dataset, augment: Augmentation) -> None:
     chosen = pick(4, len(train))  # the others are partners, should the augmentation mix images
     batch = make_batch(train.images(chosen), train.labels[chosen], len(train.class_names))
     view = jax.jit(lambda i: augment(jax.random.key(i), batch.replace(epoch=i)).images[0])
     views = [np.asarray(view(epoch)) for epoch in range(6)]
-    captions = ["original", *(f"view {number}" for number in range(1, 7))]
+    captions = ["original", *(f"augmented {number}" for number in range(1, 7))]
     images = [np.asarray(batch.images[0]), *views]
     image_grid(path, "One training image, augmented", [x.clip(0, 1) for x in images], captions)
 

@@ -1,4 +1,4 @@
-"""Figures of a search: runs side by side, and the range test."""
+"""Figures of a search: runs side by side, and the learning-rate finder."""
 
 from itertools import product
 from pathlib import Path
@@ -41,14 +41,14 @@ def comparison(path: Path, groups: list[dict[str, Any]], histories: list[list[Hi
         drawing.legend(loc="outside lower left", frameon=False)
 
 
-def rate_range(path: Path, result: dict[str, Any], smooth: list[float]) -> None:
+def lr_finder_curve(path: Path, result: dict[str, Any], smooth: list[float]) -> None:
     rate = result["suggested_rate"]
     with figure(path, 6, 3.6) as drawing:
         axes = drawing.subplots()
         axes.plot(result["rates"], result["losses"], color="silver", linewidth=0.8, label="a step")
         axes.plot(result["rates"], smooth, color=BLUE, label="smoothed")
         axes.axvline(rate, color=ORANGE, linestyle=":", label=f"suggested, {rate:.1g}")
-        axes.set(title="Learning-rate range test", xlabel="learning rate", ylabel="training loss")
+        axes.set(title="Learning-rate finder", xlabel="learning rate", ylabel="training loss")
         axes.set(xscale="log", ylim=(0, 1.5 * smooth[0]))
         axes.xaxis.set_major_formatter("{x:g}")  # the usual one writes TeX, which is switched off
         axes.xaxis.set_minor_formatter("")

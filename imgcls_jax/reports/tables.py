@@ -1,42 +1,9 @@
-"""Results as plain text and CSV."""
+"""Results as plain text."""
 
-import csv
-import io
-import re
-from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from rich.cells import cell_len
-
-
-def table(rows: Iterable[Sequence[object]]) -> str:
-    """The first column aligned left and the others right, wide characters included."""
-    cells = [[str(cell).replace("\n", "\\n") for cell in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    lines = []
-    for first, *others in cells:
-        line = first + " " * (widths[0] - cell_len(first))
-        for cell, width in zip(others, widths[1:], strict=True):
-            line += " " * (2 + width - cell_len(cell)) + cell
-        lines.append(line)
-    return "\n".join(lines)
-
-
-def csv_line(cells: Iterable[object]) -> str:
-    line = io.StringIO()
-    csv.writer(line).writerow(map(_not_a_formula, cells))
-    return line.getvalue().removesuffix("\r\n") + "\n"
-
-
-def _not_a_formula(cell: object) -> object:
-    """A spreadsheet would run text that starts with = + - or @. An apostrophe stops it."""
-    risky = isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell)
-    return f"'{cell}" if risky and not re.fullmatch(r"-\d+", str(cell)) else cell
-
-
-def metrics_csv(history: list[dict[str, float]]) -> str:
-    return csv_line(history[0]) + "".join(csv_line(row.values()) for row in history)
+from imgcls_jax.runtime.text import table
 
 
 def percent(fraction: float | None) -> str:
@@ -63,15 +30,6 @@ def overlap_note(config: dict[str, Any]) -> str:
     )
 
 
-def epoch_line(row: dict[str, float], epochs: int, is_best: bool) -> str:
-    line = f"epoch {row['epoch']:{len(str(epochs))}}/{epochs}"
-    for part in ("train", "validation"):
-        if f"{part}_loss" in row:
-            line += f"  {part} {row[f'{part}_loss']:.4f} {row[f'{part}_accuracy']:7.2%}"
-    mark = "  best" if is_best and "validation_loss" in row else ""
-    return f"{line}  {row['seconds']:.1f} s{mark}"
-
-
 def headline_rows(result: dict[str, Any]) -> list[tuple[str, str]]:
     with_tta = result.get("test_accuracy_tta")
     return [
@@ -79,7 +37,7 @@ def headline_rows(result: dict[str, Any]) -> list[tuple[str, str]]:
         ("Loss", f"{result['test_loss']:.4f}"),
         ("Accuracy", percent(result["test_accuracy"])),
         *([] if with_tta is None else [("Accuracy with TTA", percent(with_tta))]),
-        ("Stored numbers", f"{result['parameters']:,}"),
+        ("Parameters", f"{result['parameters']:,}"),
         ("Size (Mibit)", f"{result['size_mibit']:.3f}"),
         ("Score", f"{result['score']:.2f}"),
         ("Epoch scored", str(result["best_epoch"])),

@@ -1,1 +1,1 @@
-"""The machine under a run: its devices, its GPU software, and settings for the process."""
+"""The machine: devices, processes, memory, files and the terminal."""

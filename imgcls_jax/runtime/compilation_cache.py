@@ -10,7 +10,7 @@ from pathlib import Path
 import jax
 from jax._src.compilation_cache import decompress_executable
 
-from imgcls_jax import files
+from imgcls_jax.runtime import files
 from imgcls_jax.runtime.devices import cpu_info
 
 CHECKED = ".checked"  # entries that are older than this file have been found whole

@@ -73,7 +73,7 @@ def _memory(devices: Sequence[Any], figure: str) -> list[int]:
     return [(device.memory_stats() or {}).get(figure, 0) for device in devices]
 
 
-def room_for_data(reserved: int) -> int:
+def bytes_free_for_data(reserved: int) -> int:
     """The bytes of images that may stay on each device: half of what is free beyond `reserved`."""
     chosen = target()
     if chosen.memory is None:

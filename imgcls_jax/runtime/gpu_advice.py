@@ -11,7 +11,7 @@ import jax
 from imgcls_jax.runtime import devices
 
 CUDA13_DRIVER, CUDA13_CARD = 580, 7.5  # the oldest driver and compute capability that it supports
-FEWEST_PIXELS_A_GPU = 2**17  # in a step: 128 images of 32x32
+MIN_PIXELS_PER_GPU = 2**17  # in a step: 128 images of 32x32
 
 
 def mismatched_plugin() -> str | None:
@@ -48,7 +48,7 @@ def small_batch(batch_shape: tuple[int, ...]) -> str | None:
     count = len(chosen.devices)
     if count == 1 or not chosen.accelerator or jax.process_count() > 1:
         return None
-    if math.prod(batch_shape[:3]) >= count * FEWEST_PIXELS_A_GPU:
+    if math.prod(batch_shape[:3]) >= count * MIN_PIXELS_PER_GPU:
         return None
     first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
     return (

@@ -9,8 +9,7 @@ from importlib.util import find_spec
 
 import jax
 
-from imgcls_jax import terminal
-from imgcls_jax.runtime import compilation_cache, devices, gpu_advice
+from imgcls_jax.runtime import compilation_cache, devices, gpu_advice, terminal
 
 
 @cache

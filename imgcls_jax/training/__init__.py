@@ -1,7 +1,19 @@
-"""The train step, public for people who write their own loop, and the one loop over it."""
+"""Training. Read step.py, which takes the gradient, and fit.py, which loops over the epochs.
 
-from imgcls_jax.batch import Batch, make_batch
+The other files serve those two. The names below are for people who write their own loop.
+"""
+
+from imgcls_jax.data.batch import Batch, make_batch
+from imgcls_jax.training.forward import Forward
 from imgcls_jax.training.state import TrainState, create_state
-from imgcls_jax.training.step import make_train_step
+from imgcls_jax.training.step import Context, make_train_step
 
-__all__ = ["Batch", "TrainState", "create_state", "make_batch", "make_train_step"]
+__all__ = [
+    "Batch",
+    "Context",
+    "Forward",
+    "TrainState",
+    "create_state",
+    "make_batch",
+    "make_train_step",
+]

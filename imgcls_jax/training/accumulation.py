@@ -1,4 +1,4 @@
-"""A batch's gradient in slices, of which only one has its activations in memory at a time."""
+"""Gradient accumulation: only one micro-batch has its activations in memory at a time."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,43 +7,51 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from imgcls_jax.batch import Batch
+from imgcls_jax.data.batch import Batch
 from imgcls_jax.training.routes import is_fast_in_a_loop
 from imgcls_jax.training.state import TrainState
 
-Result = tuple[Any, Any, Any]  # gradients, sums, and the model's buffers
+Result = tuple[Any, Any, dict[str, Any]]  # gradients, sums, and the state's changed fields
 
 
-def in_slices(
-    differentiate: Callable[[TrainState, Batch, Array], Result],
-    slices: int,
+def accumulate_gradients(
+    compute_gradients: Callable[[TrainState, Batch, Array], Result],
+    micro_batches: int,
     state: TrainState,
     batch: Batch,
     key: Array,
 ) -> Result:
-    """Gradients and sums are added up. Buffers are handed from each slice to the next."""
-    if slices == 1:
-        return differentiate(state, batch, key)
-    compiled = jax.jit(differentiate)  # so that it is traced once
+    """Gradients and sums are added up. Each micro-batch sees the last one's buffers and `extra`."""
+    if micro_batches == 1:
+        return compute_gradients(state, batch, key)
+    compiled = jax.jit(compute_gradients)  # so that it is traced once
 
-    def part(number: int) -> Batch:
+    def micro_batch(number: int) -> Batch:
         # Every so many images, and not a block of them, so that all devices have some.
         return jax.tree.map(
-            lambda x: x.reshape(-1, slices, *x.shape[1:])[:, number] if x.ndim else x, batch
+            lambda x: x.reshape(-1, micro_batches, *x.shape[1:])[:, number] if x.ndim else x, batch
         )
 
     def add(number: int, so_far: Result) -> Result:
-        *totals, buffers = so_far
-        # XLA would run unrolled slices side by side, unless each needs the last one's gradients.
-        failed = jnp.isnan(sum(x.ravel()[:1].sum() for x in jax.tree.leaves(totals)))
-        piece = part(number)
-        piece = piece.replace(images=jnp.where(failed, jnp.nan, piece.images))
-        slice_key = jax.random.fold_in(key, number)
-        *more, buffers = compiled(state.replace(buffers=buffers), piece, slice_key)
-        return *jax.tree.map(jnp.add, totals, more), buffers
+        *totals, changes = so_far
+        part, part_key = _only_after(totals, micro_batch(number)), jax.random.fold_in(key, number)
+        *more, changes = compiled(state.replace(**changes), part, part_key)
+        return *jax.tree.map(jnp.add, totals, more), changes
 
     with jax.disable_jit(False):
-        traced = compiled.trace(state, part(0), key)
+        traced = compiled.trace(state, micro_batch(0), key)
     zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), traced.out_info[:2])
+    unchanged = {name: getattr(state, name) for name in traced.out_info[2]}
     unroll = not is_fast_in_a_loop(traced.jaxpr)
-    return jax.lax.fori_loop(0, slices, add, (*zeros, state.buffers), unroll=unroll)
+    return jax.lax.fori_loop(0, micro_batches, add, (*zeros, unchanged), unroll=unroll)
+
+
+def _only_after(totals: Any, batch: Batch) -> Batch:
+    """The same batch, which XLA cannot start on before it has computed `totals`.
+
+    XLA would else run unrolled micro-batches side by side, and save no memory. On a CPU it drops
+    `optimization_barrier` before it schedules, so this is a real dependency: the images become NaN
+    if the gradients already are, in which case the step is lost anyway.
+    """
+    failed = jnp.isnan(sum(x.ravel()[:1].sum() for x in jax.tree.leaves(totals)))
+    return batch.replace(images=jnp.where(failed, jnp.nan, batch.images))

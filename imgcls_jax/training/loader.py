@@ -14,8 +14,8 @@ import numpy as np
 from jax.sharding import NamedSharding
 from jaxtyping import Array, Int, UInt8
 
-from imgcls_jax import cluster
 from imgcls_jax.data.dataset import Read
+from imgcls_jax.runtime import cluster
 
 CHUNK_BYTES = 2**25  # for each device
 PREFETCHED_CHUNKS = 3
@@ -26,7 +26,7 @@ Chunks = Generator[tuple[Array, int], None, None]  # images, and the step that t
 
 
 @dataclass(frozen=True)
-class Resident:
+class DeviceLoader:
     """Each device holds the whole training set."""
 
     images: UInt8[Array, "n h w c"]
@@ -40,7 +40,7 @@ class Resident:
 
 
 @dataclass(frozen=True)
-class Streamed:
+class StreamingLoader:
     """Grain's threads read a chunk of steps at a time, while the devices work on the last."""
 
     read: Read
@@ -67,15 +67,15 @@ class Streamed:
 
 
 def choose_loader(
-    read: Read, count: int, order: Order, room: int, steps_a_call: int
-) -> Resident | Streamed:
+    read: Read, count: int, order: Order, room: int, steps_per_call: int
+) -> DeviceLoader | StreamingLoader:
     """Keep the `count` images on the devices if they fit in `room` bytes, or else stream them."""
     image_bytes = read(slice(1)).nbytes
     if count * image_bytes <= room and jax.process_count() == 1:
-        return Resident(_upload(read, count))
+        return DeviceLoader(_upload(read, count))
     fitting = CHUNK_BYTES * cluster.sharding().num_devices // (order.shape[1] * image_bytes)
-    whole_calls = max(1, fitting // steps_a_call) * steps_a_call
-    return Streamed(read, steps=min(whole_calls, len(order)))
+    whole_calls = max(1, fitting // steps_per_call) * steps_per_call
+    return StreamingLoader(read, steps=min(whole_calls, len(order)))
 
 
 def _upload(read: Read, count: int) -> UInt8[Array, "n h w c"]:
@@ -103,7 +103,7 @@ def read_sharded(
     return jax.make_array_from_callback((*padded.shape, *image_shape), sharding, read_share)
 
 
-def kept_on_device(
+def cache_on_device(
     batches: Callable[[], Iterable[Array]], size: int, room: Callable[[], int]
 ) -> Callable[[], Iterable[Array]]:
     """`batches`, read only once if their `size` in bytes fits in `room()` at the first call."""

@@ -4,36 +4,16 @@ from collections.abc import Callable, Iterator
 from functools import wraps
 from typing import Any
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxpr_as_fun, subjaxprs
-from jaxtyping import Array
 
-from imgcls_jax.layers import mode
 from imgcls_jax.options import Precision
 from imgcls_jax.runtime import devices
 
 LONGEST_UNROLLED_LOOP = 8
 
 Function = Callable[..., Any]
-
-
-def apply_in_precision(
-    precision: Precision, model: nn.Module, variables: dict, images: Array, **options: Any
-) -> Any:
-    """`model.apply`, computing in `precision` from float32 weights.
-
-    An accelerator computes everything in bfloat16. A CPU gains only in matrix products, so there
-    activations stay float32, and layers from plain linen do not change at all.
-    """
-    if activation_dtype(precision) == jnp.bfloat16:
-        params, images = jax.tree.map(
-            lambda array: array.astype(jnp.bfloat16), (variables["params"], images)
-        )
-        variables = variables | {"params": params}
-    with mode.bfloat16_products(devices.resolve_precision(precision) == "bfloat16"):
-        return model.apply(variables, images, **options)
 
 
 def activation_dtype(precision: Precision) -> Any:

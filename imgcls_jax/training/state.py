@@ -12,30 +12,46 @@ import numpy as np
 import optax
 from jaxtyping import Array, Int, UInt32
 
-from imgcls_jax import patterns
 from imgcls_jax.errors import UserError
+from imgcls_jax.models import patterns
+from imgcls_jax.optimizers import eval_params
+
+SOWN = ("losses", "intermediates")  # the collections that a training step reads from `self.sow`
 
 
 class TrainState(flax.struct.PyTreeNode):
+    """All that a step changes, and so all that a checkpoint needs to resume. See `create_state`.
+
+    Attributes:
+        step: How many steps have been taken.
+        key_data: The run's random key. It never changes: each step folds its number into it.
+        params: The parameters that are trained.
+        frozen_params: The others. They cost no gradient, and no optimizer sees them.
+        buffers: The model's other collections, such as BatchNorm's statistics.
+        optimizer_state: Such as Adam's moments.
+        extra: An objective's own state, which is never exported or counted.
+    """
+
     step: Int[Array, ""]
-    key_data: UInt32[Array, "..."]  # never changes: a step's key is this folded with its number
+    key_data: UInt32[Array, "..."]
     params: Any
-    frozen_params: Any  # kept apart, so that they cost no gradient and no optimizer sees them
-    buffers: dict[str, Any]  # the model's other collections, such as BatchNorm's statistics
+    frozen_params: Any
+    buffers: dict[str, Any]
     optimizer_state: optax.OptState
+    extra: Any = None
 
     @property
     def variables(self) -> dict[str, Any]:
+        """For `model.apply`."""
         return {"params": patterns.merge(self.params, self.frozen_params), **self.buffers}
 
     @property
-    def variables_to_score(self) -> dict[str, Any]:
-        """With the average from `optimizers.averaged`, if there is one."""
-        average = optax.tree.get(self.optimizer_state, "averaged_params", default=self.params)
-        return self.replace(params=average).variables
+    def eval_variables(self) -> dict[str, Any]:
+        """With the parameters that the optimizer means to be scored, such as their EMA."""
+        return self.replace(params=eval_params(self.params, self.optimizer_state)).variables
 
 
-def lasting(variables: Mapping[str, Any]) -> dict[str, Any]:
+def without_sown(variables: Mapping[str, Any]) -> dict[str, Any]:
     """Without the collections that `sow` fills, which grow by a value at every call."""
 
     def is_sown(value: Any) -> bool:
@@ -44,7 +60,8 @@ def lasting(variables: Mapping[str, Any]) -> dict[str, Any]:
     return {
         name: collection
         for name, collection in variables.items()
-        if name == "params" or not any(map(is_sown, jax.tree.leaves(collection, is_sown)))
+        if name == "params"
+        or not (name in SOWN or any(map(is_sown, jax.tree.leaves(collection, is_sown))))
     }
 
 
@@ -56,15 +73,29 @@ def create_state(
     *,
     initialise: Callable[[dict[str, Any]], dict[str, Any]] | None = None,
     frozen: Sequence[str] = (),
+    init_extra: Callable[[Any], Any] | None = None,
 ) -> TrainState:
-    """`initialise` replaces the random variables. `frozen` has patterns for parameters' paths."""
+    """Initialise a model and its optimizer.
+
+    Args:
+        model: A linen module that takes `(images, *, train)`.
+        optimizer: An optax transformation.
+        image_shape: Height, width and channels.
+        seed: Decides the initial weights, and the random draws of every step.
+        initialise: Replaces the random variables, for example with pretrained ones.
+        frozen: Patterns, such as "Conv_0/*", for the parameters that are not trained.
+        init_extra: Makes an objective's own state from the parameters.
+
+    Returns:
+        The state before the first step.
+    """
 
     @jax.jit
     def draw(key: Array) -> tuple[dict[str, Any], Array]:
         weights_key, steps_key = jax.random.split(key)
         # In training mode, so that parts which only training uses get their weights too.
         variables = model.init(weights_key, jnp.zeros((1, *image_shape)), train=True)
-        return lasting(variables), jax.random.key_data(steps_key)
+        return without_sown(variables), jax.random.key_data(steps_key)
 
     @jax.jit
     def assemble(buffers: dict[str, Any], key_data: Array) -> TrainState:
@@ -76,7 +107,9 @@ def create_state(
         return TrainState(jnp.int32(0), key_data, params, frozen_params, buffers, optimizer_state)
 
     variables, key_data = draw(jax.random.key(seed))
-    return assemble(_initialised(variables, initialise) if initialise else variables, key_data)
+    state = assemble(_initialised(variables, initialise) if initialise else variables, key_data)
+    extra = init_extra(state.variables["params"]) if init_extra else None
+    return state.replace(extra=jax.tree.map(jnp.array, extra))  # copies, for the same reason
 
 
 def _initialised(variables: dict[str, Any], initialise: Callable[..., Any]) -> dict[str, Any]:

@@ -13,11 +13,11 @@ import numpy as np
 import optax
 from jaxtyping import Int
 
-from imgcls_jax import cluster
-from imgcls_jax.batch import Batch, make_batch, rescale
+from imgcls_jax.data.batch import Batch, make_batch, rescale
 from imgcls_jax.data.dataset import Images, Read, reader
 from imgcls_jax.errors import UserError
 from imgcls_jax.experiment import Experiment
+from imgcls_jax.runtime import cluster
 from imgcls_jax.training.loader import Order
 from imgcls_jax.training.state import TrainState, create_state
 from imgcls_jax.training.step import TrainStep, make_train_step
@@ -27,6 +27,8 @@ SAMPLE_PIXELS = 2**20  # how much of the training set `initialise` sees
 
 @dataclass(frozen=True)
 class Trainer:
+    """The model and the optimizer, built for the data's classes and the schedule's length."""
+
     experiment: Experiment
     model: nn.Module
     schedule: optax.Schedule
@@ -36,6 +38,7 @@ class Trainer:
     num_classes: int
     batch_size: int
     steps_per_epoch: int
+    images_per_epoch: int
 
     @property
     def image_shape(self) -> tuple[int, ...]:
@@ -52,6 +55,7 @@ class Trainer:
             self.model,
             self.optimizer,
             loss=self.experiment.loss,
+            objective=self.experiment.objective,
             metrics=self.experiment.metrics,
             augment=self.experiment.augment,
             pixel_range=self.experiment.pixel_range,
@@ -59,8 +63,8 @@ class Trainer:
             accumulate=self.experiment.accumulate,
         )
 
-    def initial_state(self, *, only_shapes_matter: bool = False) -> TrainState:
-        wanted = self.experiment.initialise and not only_shapes_matter
+    def initial_state(self, *, skip_initialise: bool = False) -> TrainState:
+        wanted = self.experiment.initialise and not skip_initialise
         state = create_state(
             self.model,
             self.optimizer,
@@ -68,11 +72,16 @@ class Trainer:
             self.experiment.seed,
             initialise=self.initialised if wanted else None,
             frozen=self.experiment.frozen,
+            init_extra=self._initial_extra,
         )
         return cluster.replicate(state)
 
+    def _initial_extra(self, params: Any) -> Any:
+        make = self.experiment.init_extra
+        return make(params, self.labels.copy(), self.num_classes) if make else None
+
     def check_batch_norm(self) -> None:
-        """One value has no spread, so such a layer would give its bias whatever the image."""
+        """One value has no variance, so such a layer would give its bias whatever the image."""
         if self.batch_size > self.experiment.accumulate:
             return
 
@@ -104,17 +113,32 @@ class Trainer:
 
     def order(self, epoch: int) -> Order:
         """The images of each step. The last batch is filled up from the start of the epoch."""
-        random = np.random.default_rng([self.experiment.seed, epoch])
-        shuffled = random.permutation(len(self.labels)).astype(np.int32)
-        return np.resize(shuffled, (self.steps_per_epoch, self.batch_size))
+        indices = _sample(self.experiment, self.labels, epoch)
+        if len(indices) != self.images_per_epoch:
+            raise UserError(
+                f"The sampler gave {self.images_per_epoch:,} images for epoch 0, but "
+                f"{len(indices):,} for epoch {epoch}. The schedule needs epochs of one length, so "
+                "repeat some with np.resize."
+            )
+        return np.resize(indices, (self.steps_per_epoch, self.batch_size))
+
+
+def _sample(experiment: Experiment, labels: np.ndarray, epoch: int) -> Int[np.ndarray, " images"]:
+    random = np.random.default_rng([experiment.seed, epoch])
+    indices = np.asarray(experiment.sampler(random, labels.copy(), epoch))
+    is_list = indices.ndim == 1 and indices.size and indices.dtype.kind in "iu"
+    if not is_list or indices.min() < 0 or indices.max() >= len(labels):
+        raise UserError(f"A sampler must give a list of integers from 0 to {len(labels) - 1:,}.")
+    return indices.astype(np.int32)
 
 
 def make_trainer(
     experiment: Experiment, images: Images, labels: Int[np.ndarray, " n"], num_classes: int
 ) -> Trainer:
-    everything = math.ceil(len(labels) / experiment.accumulate) * experiment.accumulate
+    count = len(_sample(experiment, labels, epoch=0))
+    everything = math.ceil(count / experiment.accumulate) * experiment.accumulate
     batch_size = min(experiment.batch_size, everything)
-    steps_per_epoch = math.ceil(len(labels) / batch_size)
+    steps_per_epoch = math.ceil(count / batch_size)
     schedule = experiment.schedule(experiment.learning_rate, steps_per_epoch * experiment.epochs)
     return Trainer(
         experiment=experiment,
@@ -126,4 +150,5 @@ def make_trainer(
         num_classes=num_classes,
         batch_size=batch_size,
         steps_per_epoch=steps_per_epoch,
+        images_per_epoch=count,
     )

@@ -12,7 +12,7 @@ from imgcls_jax import augment, main, run
 from imgcls_jax.cli import imgcls
 from imgcls_jax.data.loading import load_dataset
 from imgcls_jax.reports import drawing
-from imgcls_jax.reports.tables import csv_line
+from imgcls_jax.runtime.text import csv_line
 
 NAMES = ["=1+1", "$\\frac{a$ <img src=x onerror=alert(1)>", "[red]\x1b[2J 고양이"]
 

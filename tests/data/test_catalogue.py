@@ -18,10 +18,11 @@ import pytest
 import tensorflow_datasets as tfds
 from helpers import encode, noise, write
 
-from imgcls_jax import UserError, files
-from imgcls_jax.data import download, preparing, records, tfrecord
+from imgcls_jax import UserError
+from imgcls_jax.data.formats import download, preparing, records, tfrecord
+from imgcls_jax.data.formats.published import PUBLISHED, content_sha256
 from imgcls_jax.data.loading import load_dataset
-from imgcls_jax.data.published import PUBLISHED, content_sha256
+from imgcls_jax.runtime import files
 
 LABELS = np.array([3, 0, 9, 3, 1], np.uint8)
 PAGE = b"\n<!DOCTYPE html><title>Sign in</title>"

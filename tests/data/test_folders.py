@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 from helpers import encode, noise, start_python, write, write_photos
 
-from imgcls_jax import UserError, files
+from imgcls_jax import UserError
 from imgcls_jax.data import cache
 from imgcls_jax.data.loading import load_dataset
 from imgcls_jax.data.splitting import split
+from imgcls_jax.runtime import files
 
 
 def named_labels(dataset):

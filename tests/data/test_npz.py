@@ -5,7 +5,7 @@ import pytest
 from helpers import noise
 
 from imgcls_jax import ReadOptions, UserError
-from imgcls_jax.data import npz
+from imgcls_jax.data.formats import npz
 from imgcls_jax.data.loading import load_dataset
 
 X, Y = noise(4, 5, 6, 3), np.array([1, 0, 2, 1])
@@ -85,7 +85,7 @@ def test_the_shipped_sample():
     assert sample.image_shape == (28, 28, 1)
     assert sample.class_names[::9] == ("T-shirt/top", "Ankle boot")
     assert np.bincount(sample.labels[sample.splits == "test"]).tolist() == [100] * 10
-    assert Path(npz.__file__).with_name("fashion_mnist_sample.npz").stat().st_size < 3_000_000
+    assert (Path(npz.__file__).parents[1] / "fashion_mnist_sample.npz").stat().st_size < 3_000_000
 
 
 def test_other_keys_do_not_get_the_decoded_copy_of_the_usual_ones(load, tmp_path):

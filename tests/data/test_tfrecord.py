@@ -11,12 +11,13 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from imgcls_jax import ReadOptions, UserError
-from imgcls_jax.data import decode, records, tfrecord
+from imgcls_jax.data import decode
+from imgcls_jax.data.formats import records, tfrecord
+from imgcls_jax.data.formats.tfrecord import Damage, frame, read_records
 from imgcls_jax.data.loading import load_dataset
 from imgcls_jax.data.pack import pack
 from imgcls_jax.data.source import Problem
 from imgcls_jax.data.splitting import split
-from imgcls_jax.data.tfrecord import Damage, frame, read_records
 
 IMAGE = noise(4, 6, 3)
 PNG = encode(IMAGE)

@@ -10,9 +10,9 @@ from imgcls_jax import ReadOptions, UserError, evaluate, predict, run
 from imgcls_jax.cli import imgcls
 from imgcls_jax.data.loading import load_dataset
 from imgcls_jax.data.pack import pack
-from imgcls_jax.evaluation.metrics import Outcome, verdicts
+from imgcls_jax.evaluation.outcome import Outcome, verdicts
 from imgcls_jax.evaluation.score import score, size_mibit
-from imgcls_jax.inference import compute_logits
+from imgcls_jax.inference.batches import compute_logits
 
 
 def test_the_score():

@@ -79,7 +79,7 @@ def test_conv(shape, options):
 @pytest.mark.parametrize("batch", [5, 12])
 @pytest.mark.parametrize("inputs", [1, 6])
 def test_conv_in_slices(batch, inputs, monkeypatch):
-    monkeypatch.setattr(conv, "NUMBERS_A_SLICE", 200 * inputs)
+    monkeypatch.setattr(conv, "ELEMENTS_PER_SLICE", 200 * inputs)
     test_conv((batch, 3, 4, inputs), {"features": 9, "kernel_size": (3, 3)})
 
 
@@ -95,7 +95,7 @@ def test_conv_in_slices(batch, inputs, monkeypatch):
 )
 def test_winograd_conv(shape, padding, numbers_a_slice, monkeypatch):
     monkeypatch.setattr(winograd, "pays", lambda *sizes: True)
-    monkeypatch.setattr(conv, "NUMBERS_A_SLICE", numbers_a_slice)
+    monkeypatch.setattr(conv, "ELEMENTS_PER_SLICE", numbers_a_slice)
     test_conv(shape, {"features": 3, "kernel_size": (3, 3), "padding": padding})
 
 

@@ -10,7 +10,7 @@ from helpers import noise, tiny_experiment
 
 from experiments.cifar10_tiny import experiment
 from imgcls_jax import UserError, evaluate, models, run
-from imgcls_jax.evaluation.score import count_numbers
+from imgcls_jax.evaluation.score import count_parameters
 
 
 @pytest.mark.parametrize(
@@ -21,7 +21,7 @@ def test_it_nearly_fills_the_budget_and_never_passes_it(shape, classes):
     folded = models.TinyNet(classes, folded=True)
     initialise = partial(folded.init, train=False)
     variables = jax.eval_shape(initialise, jax.random.key(0), jnp.ones((1, *shape)))
-    assert 31_700 < count_numbers(variables) <= 32_768
+    assert 31_700 < count_parameters(variables) <= 32_768
 
 
 def test_too_many_classes_are_refused():

@@ -8,9 +8,8 @@ import jax
 import pytest
 from helpers import python, write
 
-from imgcls_jax import files
-from imgcls_jax.inference import inference_batch_size
-from imgcls_jax.runtime import compilation_cache, devices, gpu_advice, process
+from imgcls_jax.inference.batches import inference_batch_size
+from imgcls_jax.runtime import compilation_cache, devices, files, gpu_advice, process
 
 GIB = 2**30
 
@@ -75,11 +74,11 @@ def test_a_small_batch_on_several_gpus_is_pointed_out(monkeypatch):
 
 def test_data_batches_and_precision_follow_the_device():
     with gpus(in_use=10 * GIB):
-        assert devices.room_for_data(reserved=20 * GIB) == 15 * GIB
+        assert devices.bytes_free_for_data(reserved=20 * GIB) == 15 * GIB
         assert [inference_batch_size((x, x, 3)) for x in (32, 96, 224)] == [512, 256, 64]
         assert devices.resolve_precision("auto") == "bfloat16"
     with gpus(memory=3 * GIB, in_use=GIB, capability="7.5"):
-        assert devices.room_for_data(reserved=GIB) == GIB // 2
+        assert devices.bytes_free_for_data(reserved=GIB) == GIB // 2
         assert inference_batch_size((224, 224, 3)) == 8
         assert devices.resolve_precision("auto") == "float32"
 
@@ -146,5 +145,5 @@ def test_only_drafts_of_this_machine_or_of_long_ago_are_cleared(tmp_path, monkey
     for path in (old, old.parent):
         os.utime(path, (0, time.time() - 2 * files.SECONDS_UNTIL_ABANDONED))
     monkeypatch.setattr(files.socket, "gethostname", lambda: "here")
-    with files.alone_in(tmp_path):
+    with files.lock_directory(tmp_path):
         assert [path.exists() for path in (ours, theirs, old)] == [False, True, False]

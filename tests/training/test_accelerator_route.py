@@ -14,10 +14,9 @@ from helpers import accelerator_route, noise, tiny_experiment, without_times
 
 from imgcls_jax import augment, evaluate, models, open_run, optimizers, run
 from imgcls_jax.errors import Interrupted
-from imgcls_jax.running import epochs
-from imgcls_jax.training import create_state, make_batch, make_train_step, routes
-from imgcls_jax.training.calls import Calls
-from imgcls_jax.training.loop import Loop
+from imgcls_jax.training import create_state, display, make_batch, make_train_step, routes
+from imgcls_jax.training.epoch_runner import EpochRunner
+from imgcls_jax.training.multi_step import MultiStep
 from imgcls_jax.training.trainer import make_trainer
 
 IMAGES, LABELS = noise(43, 4, 4, 1), np.arange(43, dtype=np.int32) % 3
@@ -45,7 +44,7 @@ def test_a_run_trains_stops_resumes_and_scores(photos, tmp_path, monkeypatch, no
     with accelerator_route():
         unbroken = run(experiment, tmp_path / "unbroken")
         with monkeypatch.context() as patch, pytest.raises(Interrupted):
-            patch.setattr(epochs, "_progress_reporter", press_in_the_second_epoch)
+            patch.setattr(display, "_progress_reporter", press_in_the_second_epoch)
             run(experiment, tmp_path / "run")
         assert len(open_run(tmp_path / "run").history) == 1
         resumed = run(experiment, tmp_path / "run", resume=True)
@@ -65,21 +64,19 @@ def test_discarded_steps_leave_no_trace(model):
     changes = {"model": model, "optimizer": optimizer, "precision": "float32", "batch_size": 4}
     trainer = make_trainer(tiny_experiment("", **changes), IMAGES, LABELS, 3)
     state = trainer.initial_state()
-    loop = Loop(trainer, state)
+    loop = EpochRunner(trainer, state)
     expected, expected_sums = loop.run_epoch(loop.run_epoch(state)[0])
 
     state = trainer.initial_state()
-    state, sums = Loop(trainer, state).run_epoch(state, None, lambda step: True)
+    state, sums = EpochRunner(trainer, state).run_epoch(state, None, lambda step: True)
     with accelerator_route():
-        loop = Loop(trainer, state)
+        loop = EpochRunner(trainer, state)
         assert state.step == 1 and 11 % loop.calls.length
         state, sums = loop.run_epoch(loop.run_epoch(state, sums)[0])
     assert state.step == 22 and sums["images"] == 43
     assert sums["loss"] == pytest.approx(expected_sums["loss"], rel=1e-4)
     assert sums["gradient_norm"] == pytest.approx(expected_sums["gradient_norm"], rel=0.7)
-    for pair in zip(
-        *(jax.tree.leaves(x.variables_to_score) for x in (state, expected)), strict=True
-    ):
+    for pair in zip(*(jax.tree.leaves(x.eval_variables) for x in (state, expected)), strict=True):
         np.testing.assert_allclose(*pair, atol=1e-4)
 
 
@@ -88,7 +85,7 @@ def test_few_steps_are_discarded_whatever_the_epochs_length():
         tiny_experiment("", model=models.MLP), noise(32, 32, 32, 3), LABELS[:32], 3
     )
     with accelerator_route():
-        calls = Calls(trainer, jax.eval_shape(trainer.initial_state))
+        calls = MultiStep(trainer, jax.eval_shape(trainer.initial_state))
         for steps in (*range(100, 400), 1407, 10_007):
             calls._trainer = replace(trainer, steps_per_epoch=steps)
             length = calls._fixed_length()

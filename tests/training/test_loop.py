@@ -12,9 +12,9 @@ from helpers import noise, tiny_experiment
 
 from imgcls_jax import UserError, models
 from imgcls_jax.layers import mode
-from imgcls_jax.running.calibration import make_calibration
-from imgcls_jax.training import create_state, loop, make_batch, make_train_step
-from imgcls_jax.training.loop import Loop
+from imgcls_jax.training import create_state, epoch_runner, make_batch, make_train_step
+from imgcls_jax.training.epoch_runner import EpochRunner
+from imgcls_jax.training.precise_bn import make_precise_bn
 from imgcls_jax.training.trainer import make_trainer
 
 IMAGES, LABELS = noise(21, 4, 4, 1), np.arange(21, dtype=np.int32) % 3
@@ -34,7 +34,7 @@ class PlainLinen(nn.Module):
 def start(**changes):
     trainer = make_trainer(tiny_experiment("", **{"batch_size": 8} | changes), IMAGES, LABELS, 3)
     state = trainer.initial_state()
-    return Loop(trainer, state), state
+    return EpochRunner(trainer, state), state
 
 
 def test_an_epoch_is_gradient_descent_over_every_image_once(each_device):
@@ -89,7 +89,7 @@ def test_the_bits_do_not_depend_on_how_steps_are_grouped(monkeypatch):
         pytest.skip("only the CPU promises this")
 
     def weights_after_two_epochs(seconds):
-        monkeypatch.setattr(loop, "SECONDS_A_CALL", seconds)
+        monkeypatch.setattr(epoch_runner, "SECONDS_PER_CALL", seconds)
         runner, state = start()
         return jax.device_get(runner.run_epoch(runner.run_epoch(state)[0])[0].variables)
 
@@ -97,7 +97,7 @@ def test_the_bits_do_not_depend_on_how_steps_are_grouped(monkeypatch):
 
 
 def test_calls_stay_short_however_many_epochs_pass(monkeypatch):
-    monkeypatch.setattr(loop, "SECONDS_A_CALL", 1e-9)
+    monkeypatch.setattr(epoch_runner, "SECONDS_PER_CALL", 1e-9)
     runner, state = start(model=LINEAR)
     reports = []
     for _ in range(4):
@@ -114,7 +114,7 @@ def test_a_plain_convolution_is_never_put_in_a_loop_on_the_cpu():
 def test_statistics_are_sound_after_three_steps(each_route):
     runner, state = start(model=PlainLinen, batch_size=7)
     state, _ = runner.run_epoch(state)
-    measured = make_calibration(runner.trainer, runner.room)(state.variables)["batch_stats"][
+    measured = make_precise_bn(runner.trainer, runner.room)(state.variables)["batch_stats"][
         "BatchNorm_0"
     ]
     assert measured["mean"][0] == pytest.approx(IMAGES.mean() / 255, rel=0.01)

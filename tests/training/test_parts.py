@@ -13,7 +13,7 @@ import scipy.special
 from helpers import noise, tiny_experiment
 
 from imgcls_jax import UserError, losses, models, optimizers, run, schedules
-from imgcls_jax.training.loop import Loop
+from imgcls_jax.training.epoch_runner import EpochRunner
 from imgcls_jax.training.trainer import make_trainer
 
 RATE = optax.constant_schedule(0.1)
@@ -103,14 +103,14 @@ def test_the_first_pattern_chooses_the_optimizer():
 def test_mistakes_are_named(changes, message):
     with pytest.raises(UserError, match=message):
         trainer = trainer_for(**changes)
-        Loop(trainer, trainer.initial_state())
+        EpochRunner(trainer, trainer.initial_state())
 
 
 def test_frozen_parameters_escape_even_weight_decay():
     trainer = trainer_for(frozen=("Dense_0/k*",), optimizer=partial(optax.adamw, weight_decay=1))
     state = trainer.initial_state()
     before = jax.tree.map(np.array, state.variables)
-    after = Loop(trainer, state).run_epoch(state)[0].variables
+    after = EpochRunner(trainer, state).run_epoch(state)[0].variables
     assert jax.tree.map(np.array_equal, before, after)["params"] == {
         "Dense_0": {"kernel": True, "bias": False},
         "Dense_1": {"kernel": False, "bias": False},

@@ -11,7 +11,7 @@ from helpers import noise, tiny_experiment
 
 from imgcls_jax import augment, layers
 from imgcls_jax.runtime import devices
-from imgcls_jax.training import create_state, loader, loop, make_batch, make_train_step
+from imgcls_jax.training import create_state, epoch_runner, loader, make_batch, make_train_step
 from imgcls_jax.training.trainer import make_trainer
 
 IMAGES, LABELS = noise(37, 4, 4, 1), np.arange(37, dtype=np.int32) % 3
@@ -21,7 +21,7 @@ def train(should_pause=lambda step: False, **changes):
     experiment = tiny_experiment("", **{"batch_size": 6, "augment": augment.mixup} | changes)
     trainer = make_trainer(experiment, IMAGES, LABELS, 3)
     state, sums, epochs = trainer.initial_state(), None, []
-    runner = loop.Loop(trainer, state)
+    runner = epoch_runner.EpochRunner(trainer, state)
     while len(epochs) < 2:
         state, sums = runner.run_epoch(state, sums, should_pause)
         if state.step % trainer.steps_per_epoch == 0:
@@ -32,12 +32,12 @@ def train(should_pause=lambda step: False, **changes):
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="only the CPU repeats its bits")
 def test_streamed_and_paused_it_gives_the_same_bits(monkeypatch, each_route):
     kind, *resident = train()
-    assert kind is loader.Resident
+    assert kind is loader.DeviceLoader
     monkeypatch.setattr(devices, "CPU_DATA_BYTES", IMAGES.nbytes - 1)
     monkeypatch.setattr(loader, "CHUNK_BYTES", IMAGES[:18].nbytes)
-    monkeypatch.setattr(loop, "SECONDS_A_CALL", 0)
+    monkeypatch.setattr(epoch_runner, "SECONDS_PER_CALL", 0)
     kind, *streamed = train(should_pause=lambda step: step in (0, 3, 11))
-    assert kind is loader.Streamed
+    assert kind is loader.StreamingLoader
     np.testing.assert_equal(streamed, resident)
 
 
@@ -52,7 +52,7 @@ def test_a_large_set_reaches_the_device_in_pieces(monkeypatch):
 
 def test_streaming_reads_only_a_little_ahead():
     read = []
-    streamed = loader.Streamed(lambda which: read.append(which) or IMAGES[which], steps=2)
+    streamed = loader.StreamingLoader(lambda which: read.append(which) or IMAGES[which], steps=2)
     order = np.arange(600).reshape(200, 3) % len(IMAGES)
     chunks = streamed.chunks(order, start=5)
     images, stop = next(chunks)

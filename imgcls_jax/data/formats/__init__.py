@@ -1,0 +1,1 @@
+"""One module for each format that data comes in, and their helpers."""

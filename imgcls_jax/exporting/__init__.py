@@ -1,0 +1,1 @@
+"""Writing a run's model for programs that do not have this package."""

@@ -1,0 +1,57 @@
+"""A run's model as StableHLO and safetensors, which need only JAX."""
+
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import safetensors.numpy
+from flax.traverse_util import flatten_dict, unflatten_dict
+from jaxtyping import Array
+
+from imgcls_jax.inference.graph import export_portably
+from imgcls_jax.run_folder.run import Run, decoding_of
+from imgcls_jax.runtime import files
+
+
+def export(run: Run, out: str | Path) -> dict[str, Any]:
+    """Write a run's model as StableHLO and safetensors, for a program that has only JAX.
+
+    Args:
+        run: From `run` or `open_run`.
+        out: A new folder. It is written whole or not at all.
+
+    Returns:
+        The contents of its model.json: class names, image shape and the graph's arguments.
+    """
+    out = Path(out).expanduser()
+    files.check_new(out)  # before the work
+    needed = flatten_dict(run.inference_variables, sep="/")
+    weights = {name: np.array(array, order="C") for name, array in needed.items()}
+
+    def classify(weights: dict[str, Array], images: Array) -> Array:
+        shape = images.shape[0], *run.image_shape
+        resized = jax.image.resize(images.astype(jnp.float32), shape, "bilinear")
+        variables = {  # the graph ignores those that only training uses
+            path: weights.get("/".join(path), jnp.zeros(array.shape, array.dtype))
+            for path, array in flatten_dict(run.variables).items()
+        }
+        return run.forward(unflatten_dict(variables), jnp.round(resized).astype(jnp.uint8))
+
+    sides = jax.export.symbolic_shape("n, height, width")
+    images = jax.ShapeDtypeStruct((*sides, run.image_shape[2]), jnp.uint8)
+    exported = export_portably(classify, weights, images)
+    about = {
+        "class_names": list(run.class_names),
+        "image_shape": list(run.image_shape),
+        "bits": decoding_of(run.config)[0],
+        "platforms": list(exported.platforms),
+        "arguments": [[*sorted(weights), "images"][i] for i in exported.module_kept_var_idx],
+    }
+    with files.filled(out) as draft:
+        (draft / "model.jaxexport").write_bytes(exported.serialize())
+        (draft / "model.stablehlo").write_bytes(exported.mlir_module_serialized)
+        (draft / "weights.safetensors").write_bytes(safetensors.numpy.save(weights))
+        files.write_json(draft / "model.json", about)
+    return about

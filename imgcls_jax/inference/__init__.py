@@ -1,0 +1,1 @@
+"""The stored inference graph, and running it over any number of images."""

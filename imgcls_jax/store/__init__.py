@@ -1,1 +1,0 @@
-"""The run folder, its checkpoints and its inference graph."""

@@ -1,0 +1,79 @@
+"""Precise BN (Wu and Johnson, 2021): BatchNorm statistics for the weights as they are now.
+
+Running averages describe weights of the past, and after a short run mostly their starting values.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from imgcls_jax.data.batch import rescale
+from imgcls_jax.runtime import cluster, devices
+from imgcls_jax.training.forward import apply_model
+from imgcls_jax.training.loader import cache_on_device, read_sharded
+from imgcls_jax.training.trainer import Trainer
+
+IMAGES = 1024
+
+
+def make_precise_bn(
+    trainer: Trainer, room: Callable[[], int]
+) -> Callable[[dict[str, Any]], dict[str, Any]]:
+    """`variables -> variables`, with statistics averaged over unaugmented training batches.
+
+    The batches stay on the devices if they fit in `room()` bytes.
+    """
+    size = trainer.batch_size // trainer.experiment.accumulate
+    chosen = trainer.order(0).reshape(-1, 1, size)[: math.ceil(IMAGES / size)]
+    add_batch, sharding = make_averaging_step(trainer), cluster.sharding(None, "batch")
+    batches = cache_on_device(
+        lambda: (read_sharded(trainer.read, indices, sharding) for indices in chosen),
+        chosen.size * math.prod(trainer.image_shape),
+        room,
+    )
+
+    def recompute(variables: dict[str, Any]) -> dict[str, Any]:
+        if (means := variables.get("batch_stats")) is None:
+            return variables
+        for number, images in enumerate(batches()):
+            means = add_batch(means, variables, images, number)
+        return variables | {"batch_stats": means}
+
+    return recompute
+
+
+def make_averaging_step(trainer: Trainer) -> Any:
+    """A compiled `(means, variables, images, number)`, which adds one batch to the means."""
+    experiment = trainer.experiment
+    size = trainer.batch_size // experiment.accumulate
+
+    def add(means: Any, variables: dict[str, Any], images: Array, number: int) -> Any:
+        pixels = rescale(cluster.shard_batch(images[0, :size]) / 255, experiment.pixel_range)
+        key = jax.random.key(number)
+        with nn.intercept_methods(_without_momentum):
+            _, updated = apply_model(trainer.model, variables, pixels, key, experiment.precision)
+        # A running mean, in which the first batch replaces what was there.
+        return jax.tree.map(
+            lambda mean, x: jnp.where(number, mean + (x - mean) / (number + 1), x).astype(x.dtype),
+            means,
+            updated["batch_stats"],
+        )
+
+    options = devices.compiler_options()
+    return jax.jit(add, out_shardings=cluster.sharding(), compiler_options=options)
+
+
+def _without_momentum(method: Callable[..., Any], args: tuple, kwargs: dict, context: Any) -> Any:
+    """Have each BatchNorm store this batch's statistics as they are.
+
+    linen has no way to pass a momentum to layers that a model builds inside itself, and its modules
+    are frozen. A bound module lives for this one `apply`, so the user's model is not changed.
+    """
+    if isinstance(context.module, nn.BatchNorm):
+        object.__setattr__(context.module, "momentum", 0.0)
+    return method(*args, **kwargs)
