@@ -49,9 +49,9 @@ def accumulate_gradients(
 def _only_after(totals: Any, batch: Batch) -> Batch:
     """The same batch, which XLA cannot start on before it has computed `totals`.
 
-    XLA would else run unrolled micro-batches side by side, and save no memory. On a CPU it drops
-    `optimization_barrier` before it schedules, so this is a real dependency: the images become NaN
-    if the gradients already are, in which case the step is lost anyway.
+    Without this, XLA runs unrolled micro-batches side by side, and saves no memory. It can become
+    an `optimization_barrier` once jax 0.10 is dropped, whose CPU scheduler ignores those. Until
+    then it is a real dependency: the images become NaN if the gradients already are.
     """
     failed = jnp.isnan(sum(x.ravel()[:1].sum() for x in jax.tree.leaves(totals)))
     return batch.replace(images=jnp.where(failed, jnp.nan, batch.images))

@@ -75,7 +75,7 @@ class Convolutions(nn.Module):
 
 @pytest.mark.usefixtures("each_device")
 @pytest.mark.parametrize("conv", [nn.Conv, layers.Conv])
-def test_slices_add_up_to_the_whole_batch_in_less_memory(conv):
+def test_micro_batches_add_up_to_the_whole_batch_in_less_memory(conv):
     model = partial(Convolutions, conv=conv)
     whole, sliced = (
         train(model=model, optimizer=optax.sgd, precision="float32", accumulate=slices)[1:]
