@@ -1,6 +1,5 @@
 """An experiment: the data, the model and every setting of training, in one frozen dataclass."""
 
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -52,36 +51,36 @@ class Experiment(MethodsAsSettings):
     leave_out: str | None = None
     """A CSV of images not to train on, as imgcls audit writes."""
     learns_from: tuple[str, ...] = ()
-    """Runs, such as a teacher, whose training images must not validate or test this one."""
+    """Runs, such as a teacher, whose training images are kept out of validation and testing."""
     reading: ReadOptions = field(default_factory=ReadOptions)
     sampler: Suppress[samplers.Sampler] = samplers.shuffled
-    """`(random generator, labels, epoch)` to the indices of that epoch's images, in order."""
+    """A function `(random generator, labels, epoch) -> indices` of that epoch's images."""
     augment: Suppress[Augmentation | None] = None
-    """`(key, batch)` to a batch."""
+    """Data augmentation: a function `(key, batch) -> batch`."""
 
     # The model
     model: Suppress[Callable[..., nn.Module]]
     """Called with `num_classes=`. The module takes `(images, *, train)` and returns logits."""
     pixel_range: Suppress[tuple[float, float]] = (0, 1)
-    """What the model sees for black and for white."""
+    """Pixels are rescaled to this (min, max) before the model sees them."""
     initialise: Suppress[Initialise | None] = None
-    """`(variables, some training images)` to the variables that training starts from."""
+    """A function `(variables, some training images) -> variables` for the starting weights."""
     frozen: Suppress[tuple[str, ...]] = ()
     """Patterns, such as "Conv_0/*", for the parameters that are not trained."""
     finalize: Suppress[Finalize | None] = None
-    """Folds or merges `(model, variables)`. Its output is what is saved, counted and scored."""
+    """Converts `(model, variables)` for inference and scoring, as by folding BatchNorm."""
 
     # The training step
     loss: Suppress[PerExample] = optax.softmax_cross_entropy
-    """`(logits, one-hot labels)` to a value for each image. It is also the validation loss."""
+    """A function `(logits, one-hot labels) -> loss of each image`. Validation uses it too."""
     objective: Suppress[Callable[..., tuple] | None] = None
-    """Trains in place of `loss`: `(forward, batch, context)` to `(losses, logits, extra)`."""
+    """Replaces `loss` in training: `(forward, batch, context) -> (losses, logits, extra)`."""
     init_extra: Suppress[Callable[[Any, np.ndarray, int], Any] | None] = None
-    """`(params, training labels, num_classes)` to the objective's own state, `context.extra`."""
+    """Makes the objective's own state: `(params, training labels, num_classes) -> extra`."""
     optimizer: Suppress[Optimizer] = optax.adam
-    """A learning-rate schedule to an optax transformation."""
+    """A function `learning-rate schedule -> optax transformation`."""
     schedule: Suppress[Callable[[float, int], optax.Schedule]] = schedules.constant
-    """`(peak_rate, total_steps)` to an optax schedule."""
+    """A function `(peak_rate, total_steps) -> optax schedule`."""
     learning_rate: float = 1e-3
     """The peak of the schedule."""
     epochs: int = 10
@@ -101,11 +100,11 @@ class Experiment(MethodsAsSettings):
     metrics: Suppress[Mapping[str, PerExample]] = field(default_factory=dict)
     """More columns for metrics.csv, each a function like `loss`."""
     validation_metrics: Suppress[Mapping[str, SetMetric]] = field(default_factory=dict)
-    """Metrics of the whole validation set: each takes `(logits, integer labels)` to a float."""
+    """Metrics of the whole validation set: functions `(logits, integer labels) -> float`."""
     keep_best: str = "loss"
     """What chooses the checkpoint to score: the validation loss, accuracy, or a metric's name."""
     keep_best_mode: Literal["auto", "min", "max"] = "auto"
-    """Which way is better. auto: min if the name has the word loss, error or ece, else max."""
+    """Which way is better. auto: the way in which right predictions move that metric."""
     patience: int | None = None
     """Early stopping: stop after this many epochs without a better checkpoint. None: never."""
     tta: TTA = "off"
@@ -116,13 +115,6 @@ class Experiment(MethodsAsSettings):
     """A note to keep with the run."""
     on_epoch: Suppress[Callable[[Path, dict[str, float]], None] | None] = None
     """Called with the run's folder and each new row of metrics.csv."""
-
-    @property
-    def lower_is_better(self) -> bool:
-        """For the figure that `keep_best` names."""
-        if self.keep_best_mode != "auto":
-            return self.keep_best_mode == "min"
-        return bool({"loss", "error", "ece"} & set(re.findall("[a-z]+", self.keep_best.lower())))
 
     def load_splits(self) -> Splits:
         """Read the data, and split it as a run of this experiment does.
@@ -147,9 +139,9 @@ class Experiment(MethodsAsSettings):
 
     def earlier_runs(self) -> set[Path]:
         """The folders in `learns_from`, and that of `partial(start_from, run=...)`."""
-        start = partial(self.initialise or dict)
-        is_start = getattr(start.func, "__name__", "") == "start_from" and "run" in start.keywords
-        runs = *self.learns_from, *([start.keywords["run"]] if is_start else [])
+        runs, start = list(self.learns_from), self.initialise
+        if isinstance(start, partial) and getattr(start.func, "__name__", "") == "start_from":
+            runs += [start.keywords["run"]] if "run" in start.keywords else []
         for run in (folders := {Path(run).expanduser() for run in runs}):
             if not run.is_dir():
                 raise UserError(f"{run} is not a run folder. Give one like runs/NAME/TIME.")

@@ -114,6 +114,20 @@ def averaged(optimizer: Optimizer, decay: float = 0.99) -> Optimizer:
     return partial(_averaged, optimizer, decay)
 
 
+def lookahead(optimizer: Optimizer, sync_period: int = 5, slow_step: float = 0.5) -> Optimizer:
+    """Lookahead (Zhang et al., 2019, arXiv:1907.08610). The slow parameters are scored.
+
+    Args:
+        optimizer: The one that trains the fast parameters.
+        sync_period: The steps between two updates of the slow parameters.
+        slow_step: The share of the way to the fast parameters that each such update goes.
+
+    Returns:
+        An optimizer, for `Experiment(optimizer=...)`.
+    """
+    return partial(_lookahead, optimizer, sync_period, slow_step)
+
+
 def _scaled(
     optimizer: Optimizer, factor: float, schedule: optax.Schedule
 ) -> optax.GradientTransformation:
@@ -160,6 +174,29 @@ def _averaged(
     return optax.GradientTransformationExtraArgs(init, update)
 
 
+class Slow(NamedTuple):
+    """The state that `lookahead` adds."""
+
+    slow_params: Any
+
+
+def _lookahead(
+    optimizer: Optimizer, sync_period: int, slow_step: float, schedule: optax.Schedule
+) -> optax.GradientTransformation:
+    inner = optax.lookahead(optimizer(schedule), sync_period, slow_step)
+
+    def init(params: Any) -> Any:
+        return inner.init(optax.LookaheadParams(params, params)), Slow(params)
+
+    def update(updates: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
+        inner_state, (slow,) = state
+        both: Any
+        both, inner_state = inner.update(updates, inner_state, optax.LookaheadParams(params, slow))
+        return both.fast, (inner_state, Slow(optax.apply_updates(slow, both.slow)))
+
+    return optax.GradientTransformation(init, update)
+
+
 def eval_params(params: Any, state: optax.OptState) -> Any:
     """The parameters to validate, save and score, which are not always those being trained.
 
@@ -169,11 +206,14 @@ def eval_params(params: Any, state: optax.OptState) -> Any:
 
     Returns:
         The EMA for `averaged`, the averaged sequence for `optax.contrib.schedule_free`, the
-        unperturbed parameters for `optax.contrib.sam`, and `params` for any other optimizer.
+        unperturbed parameters for `optax.contrib.sam`, the slow ones for `lookahead`, and `params`
+        for any other optimizer.
     """
 
     def is_special(node: Any) -> bool:
-        return isinstance(node, Average | optax.contrib.SAMState | optax.contrib.ScheduleFreeState)
+        return isinstance(
+            node, Average | Slow | optax.contrib.SAMState | optax.contrib.ScheduleFreeState
+        )
 
     def whole(part: Any) -> Any:  # within `grouped`, a state has only its own group's parameters
         return jax.tree.map(
@@ -183,6 +223,8 @@ def eval_params(params: Any, state: optax.OptState) -> Any:
     for node in filter(is_special, jax.tree.leaves(state, is_special)):
         if isinstance(node, Average):
             params = node.averaged_params
+        elif isinstance(node, Slow):
+            params = whole(node.slow_params)
         elif isinstance(node, optax.contrib.ScheduleFreeState):
             params = optax.contrib.schedule_free_eval_params(node._replace(z=whole(node.z)), params)
         else:
@@ -190,32 +232,6 @@ def eval_params(params: Any, state: optax.OptState) -> Any:
                 params = optax.tree.where(node.steps_since_sync == 0, params, whole(node.cache))
             params = eval_params(params, node.opt_state)
     return params
-
-
-def call_update(
-    optimizer: optax.GradientTransformation, arguments: tuple, **offered: Any
-) -> tuple[optax.Updates, optax.OptState]:
-    """Call `optimizer.update`, with those of the extra arguments that it takes.
-
-    Args:
-        optimizer: An optax transformation.
-        arguments: The gradients, the optimizer's state and the parameters.
-        offered: Such as `value` and `grad_fn`.
-
-    Returns:
-        The updates and the new state.
-    """
-    try:
-        return optax.with_extra_args_support(optimizer).update(*arguments, **offered)
-    except TypeError as error:
-        # No signature can tell, since a chain hands every argument to all of its parts.
-        refused = [
-            name for name in offered if f"unexpected keyword argument '{name}'" in str(error)
-        ]
-        if not refused:
-            raise
-    del offered[refused[0]]
-    return call_update(optimizer, arguments, **offered)
 
 
 def _is_masked(node: Any) -> bool:

@@ -1,11 +1,8 @@
 """Choices that commands and experiments share. It imports no arrays, so that --help is instant."""
 
 import inspect
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
-
-from tyro.conf import Suppress
+from typing import Any, Literal
 
 from imgcls_jax.errors import UserError
 
@@ -60,16 +57,15 @@ def check_image_size(size: int | None) -> None:
 
 
 class MethodsAsSettings:
-    """Lets a subclass of a dataclass give a field as a method, which can read the other fields.
+    """Lets a subclass of a dataclass override a field with a method, or with a plain value.
 
-    A dataclass would hide such a method behind the field's default, without a word.
+    A dataclass takes a new default only from an annotated name, and would ignore these.
     """
 
     def __init_subclass__(cls) -> None:
-        for name in getattr(cls, "__dataclass_fields__", ()):
-            if _is_method(vars(cls).get(name)):
-                # With an annotation, the method becomes the field's new default.
-                cls.__annotations__[name] = Annotated[Callable, Suppress]
+        for name, inherited in getattr(cls, "__dataclass_fields__", {}).items():
+            if name in vars(cls):
+                cls.__annotations__.setdefault(name, inherited.type)
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from imgcls_jax.errors import UserError
 from imgcls_jax.evaluation.score import count_parameters
 from imgcls_jax.runtime.text import table
-from imgcls_jax.training.state import without_sown
+from imgcls_jax.training.sown import without_sown
 
 LARGE_SIDE = 2**13
 

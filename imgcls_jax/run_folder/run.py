@@ -141,7 +141,7 @@ class Run:
                 the run's `image_shape`. Each new shape is compiled again.
 
         Returns:
-            The logits. No gradient flows through them.
+            The logits. They cannot be differentiated, since the stored graph takes uint8.
         """
         self._note_use()
         if batch.ndim != 4 or batch.shape[3] != self.image_shape[2]:
@@ -149,7 +149,9 @@ class Run:
                 f"{self.folder} takes images of shape {self.image_shape}, not {batch.shape[1:]}."
             )
         if batch.dtype != np.uint8 or batch.shape[1:] != self.image_shape:
-            pixels = batch * (255.0 if jnp.issubdtype(batch.dtype, jnp.floating) else 1.0)
+            pixels = _constant(
+                batch * (255.0 if jnp.issubdtype(batch.dtype, jnp.floating) else 1.0)
+            )
             pixels = jax.image.resize(pixels, (len(batch), *self.image_shape), "bilinear")
             batch = jnp.round(pixels).clip(0, 255).astype(np.uint8)
         return self.forward(self._on_device, batch)
@@ -188,6 +190,20 @@ class Run:
     def _note_use(self) -> None:
         if (used := _used.get()) is not None:
             used.add(self.folder)
+
+
+@jax.custom_jvp
+def _constant(pixels: jax.Array) -> jax.Array:
+    """Rounding to uint8 would give a gradient of 0 without a word."""
+    return pixels
+
+
+@_constant.defjvp
+def _refuse_gradient(primals: Any, tangents: Any) -> Any:
+    raise UserError(
+        "A saved run's classify has no gradient. Give it jax.lax.stop_gradient(images), or, to "
+        "differentiate, call the model itself: model.apply(run.variables, images, train=False)."
+    )
 
 
 def open_run(folder: str | Path) -> Run:

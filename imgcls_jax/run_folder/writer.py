@@ -112,7 +112,7 @@ def begin(
     """Write down what a run is, before its first step."""
     if not (folder / CONFIG).exists() and runs_inside(folder):
         raise UserError(f"{folder} holds several runs. Resume it with its --seeds or --folds.")
-    withdraw_result(folder)
+    delete_old_result(folder)
     (folder / METRICS).unlink(missing_ok=True)
     files.write_json(folder / SPLIT, record, indent=None)
     if script:
@@ -137,7 +137,7 @@ def _write_graph(folder: Path, graph: Graph) -> None:
     files.write_bytes(folder / WRAPPED_GRAPH, graph.wrapper)
 
 
-def withdraw_result(folder: Path) -> None:
+def delete_old_result(folder: Path) -> None:
     """Before a step is taken, since these describe other weights. The log keeps their figures."""
     for name in (RESULT, held_out.FILE, REPORT):
         (folder / name).unlink(missing_ok=True)

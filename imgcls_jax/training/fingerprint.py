@@ -17,10 +17,10 @@ from jaxtyping import Array
 
 from imgcls_jax import layers, samplers
 from imgcls_jax.inference.graph import without_debugging
-from imgcls_jax.optimizers import call_update
 from imgcls_jax.run_folder.checkpoints import to_host
 from imgcls_jax.runtime import devices, files
 from imgcls_jax.training.forward import apply_model
+from imgcls_jax.training.optimizer_update import call_update
 from imgcls_jax.training.state import TrainState
 from imgcls_jax.training.trainer import Trainer
 
@@ -42,7 +42,7 @@ _NAME = r'@(?:"[^"]*"|[\w.$-]+)'
 
 
 def fingerprint(
-    trainer: Trainer, state: TrainState, *, as_in_format_2: bool = False
+    trainer: Trainer, state: TrainState, metrics_digest: str, *, as_in_format_2: bool = False
 ) -> dict[str, str]:
     """Digests by part. They can be compared only where "libraries" and "method" are the same.
 
@@ -83,7 +83,7 @@ def fingerprint(
         "schedule": digest(trainer.schedule, state.step),
         "optimizer": digest(optimizer, state, np.float32(0)),
         "sampler": _digest_of_sampler(trainer),
-        "validation metrics": _digest_of_set_metrics(trainer),
+        "validation metrics": metrics_digest,
         "training step": digest(anywhere.make_step(), state, batch),
     }
 
@@ -114,13 +114,3 @@ def _digest_of_sampler(trainer: Trainer) -> str:
     epochs = np.unique(np.linspace(0, trainer.experiment.epochs - 1, SAMPLED_EPOCHS).astype(int))
     digests = (files.digest_of(trainer.order(epoch).tobytes()) for epoch in epochs.tolist())
     return files.digest_of("".join(digests).encode())
-
-
-def _digest_of_set_metrics(trainer: Trainer) -> str:
-    """Likewise, by their values for made-up logits."""
-    if not (metrics := trainer.experiment.validation_metrics.values()):
-        return ""
-    labels = np.arange(trainer.num_classes + 200) % trainer.num_classes
-    logits = np.random.default_rng(0).standard_normal((len(labels), trainer.num_classes), "f")
-    logits[np.arange(len(labels)), labels] += 1
-    return ", ".join(f"{float(metric(logits, labels)):.4g}" for metric in metrics)

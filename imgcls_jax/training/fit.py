@@ -37,7 +37,7 @@ def fit(
     """
     trainer, experiment = runner.trainer, runner.trainer.experiment
     if not _is_finished(experiment, progress):
-        cluster.on_main_process(lambda: writer.withdraw_result(out))
+        cluster.on_main_process(lambda: writer.delete_old_result(out))
     with (
         signals.deferred() as signal_received,
         saving.saver(out, progress.history) as saver,
@@ -45,7 +45,7 @@ def fit(
     ):
 
         def should_pause(step: int) -> bool:
-            """Asked between steps. A long epoch pauses for a checkpoint, and so does Ctrl-C."""
+            """Called between steps. A long epoch pauses for a checkpoint, and so does Ctrl-C."""
             show_progress(step)
             saver.poll()
             is_due = time.perf_counter() - started >= 60 * experiment.checkpoint_minutes
@@ -67,12 +67,14 @@ def fit(
             # 3. Add the epoch to the history, and see whether it is the best so far.
             if ends_epoch:
                 row = _epoch_row(trainer, progress, runner.means(sums), validation)
-                best = row if _is_better(experiment, row, progress.best) else progress.best
+                is_best = _is_better(row, progress.best, experiment, validator.lower_is_better)
+                best = row if is_best else progress.best
                 history = [*progress.history, row]
                 progress = replace(progress, history=history, best=best, sums=None, seconds=0)
 
-            # 4. Save a checkpoint in the background, with what a resume needs to notice an edit.
-            code = progress.code or fingerprint(trainer, state)
+            # 4. Save a checkpoint in the background. It has a hash of the code and a few logits,
+            # so that --resume can detect an edit.
+            code = progress.code or fingerprint(trainer, state, validator.metrics_digest)
             progress = replace(progress, probe=validator.probe(weights, step), code=code)
             saver.save(saving.Checkpoint(weights, state, progress), urgent=not ends_epoch)
 
@@ -82,11 +84,11 @@ def fit(
                     saver.wait()  # the callback may open the run
                     if cluster.is_main_process():
                         experiment.on_epoch(out, dict(row))
-                writer.say(out, display.epoch_line(experiment, row, is_best=best is row))
+                writer.say(out, display.epoch_line(experiment, row, is_best))
             if cluster.gather(signal_received()).any():
                 break
 
-    if signal := int(cluster.gather(signal_received()).max()):  # also one during the last save
+    if signal := int(cluster.gather(signal_received()).max()):  # it may come during the last save
         raise Interrupted(out, signal)
     if progress.best and len(progress.history) < experiment.epochs:
         writer.say(out, f"Stopping early: nothing has beaten epoch {progress.best['epoch']}.")
@@ -98,11 +100,11 @@ def _is_finished(experiment: Experiment, progress: Progress) -> bool:
     return done >= experiment.epochs or since_best >= (experiment.patience or math.inf)
 
 
-def _is_better(experiment: Experiment, row: Row, best: Row | None) -> bool:
+def _is_better(row: Row, best: Row | None, experiment: Experiment, lower_is_better: bool) -> bool:
     column = f"validation_{experiment.keep_best}"
     if not best or column not in row:  # with no validation images, the last epoch is scored
         return True
-    sign = -1 if experiment.lower_is_better else 1
+    sign = -1 if lower_is_better else 1
     return math.isnan(best[column]) or sign * row[column] > sign * best[column]
 
 

@@ -4,14 +4,16 @@ Running averages describe weights of the past, and after a short run mostly thei
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
+from imgcls_jax import samplers
 from imgcls_jax.data.batch import rescale
 from imgcls_jax.runtime import cluster, devices
 from imgcls_jax.training.forward import apply_model
@@ -23,24 +25,33 @@ IMAGES = 1024
 
 def make_precise_bn(
     trainer: Trainer, room: Callable[[], int]
-) -> Callable[[dict[str, Any]], dict[str, Any]]:
-    """`variables -> variables`, with statistics averaged over unaugmented training batches.
+) -> Callable[[dict[str, Any], int], dict[str, Any]]:
+    """`(variables, epoch) -> variables`, with statistics averaged over unaugmented images.
 
-    The batches stay on the devices if they fit in `room()` bytes.
+    The images are a random part of those that the epoch trained on. Without a sampler they are the
+    same in every epoch, and stay on the devices if they fit in `room()` bytes.
     """
     size = trainer.batch_size // trainer.experiment.accumulate
-    chosen = trainer.order(0).reshape(-1, 1, size)[: math.ceil(IMAGES / size)]
+    count = math.ceil(IMAGES / size)
     add_batch, sharding = make_averaging_step(trainer), cluster.sharding(None, "batch")
-    batches = cache_on_device(
-        lambda: (read_sharded(trainer.read, indices, sharding) for indices in chosen),
-        chosen.size * math.prod(trainer.image_shape),
-        room,
-    )
 
-    def recompute(variables: dict[str, Any]) -> dict[str, Any]:
+    def read(order: np.ndarray) -> Iterator[Array]:
+        chosen = order.reshape(-1, 1, size)[:count]
+        return (read_sharded(trainer.read, indices, sharding) for indices in chosen)
+
+    first = trainer.order(0)
+    nbytes = min(first.size, count * size) * math.prod(trainer.image_shape)
+    cached = cache_on_device(lambda: read(first), nbytes, room)
+
+    def batches(epoch: int) -> Iterable[Array]:
+        if trainer.experiment.sampler is samplers.shuffled:
+            return cached()
+        return read(np.random.default_rng(epoch).permutation(trainer.order(epoch).ravel()))
+
+    def recompute(variables: dict[str, Any], epoch: int) -> dict[str, Any]:
         if (means := variables.get("batch_stats")) is None:
             return variables
-        for number, images in enumerate(batches()):
+        for number, images in enumerate(batches(epoch)):
             means = add_batch(means, variables, images, number)
         return variables | {"batch_stats": means}
 

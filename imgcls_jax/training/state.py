@@ -1,6 +1,6 @@
 """Everything that changes from one step to the next."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import flax.core
@@ -15,8 +15,7 @@ from jaxtyping import Array, Int, UInt32
 from imgcls_jax.errors import UserError
 from imgcls_jax.models import patterns
 from imgcls_jax.optimizers import eval_params
-
-SOWN = ("losses", "intermediates")  # the collections that a training step reads from `self.sow`
+from imgcls_jax.training.sown import refuse_lost_losses, without_sown
 
 
 class TrainState(flax.struct.PyTreeNode):
@@ -51,20 +50,6 @@ class TrainState(flax.struct.PyTreeNode):
         return self.replace(params=eval_params(self.params, self.optimizer_state)).variables
 
 
-def without_sown(variables: Mapping[str, Any]) -> dict[str, Any]:
-    """Without the collections that `sow` fills, which grow by a value at every call."""
-
-    def is_sown(value: Any) -> bool:
-        return isinstance(value, tuple)
-
-    return {
-        name: collection
-        for name, collection in variables.items()
-        if name == "params"
-        or not (name in SOWN or any(map(is_sown, jax.tree.leaves(collection, is_sown))))
-    }
-
-
 def create_state(
     model: nn.Module,
     optimizer: optax.GradientTransformation,
@@ -94,7 +79,8 @@ def create_state(
     def draw(key: Array) -> tuple[dict[str, Any], Array]:
         weights_key, steps_key = jax.random.split(key)
         # In training mode, so that parts which only training uses get their weights too.
-        variables = model.init(weights_key, jnp.zeros((1, *image_shape)), train=True)
+        with nn.intercept_methods(refuse_lost_losses):
+            variables = model.init(weights_key, jnp.zeros((1, *image_shape)), train=True)
         return without_sown(variables), jax.random.key_data(steps_key)
 
     @jax.jit
@@ -104,6 +90,8 @@ def create_state(
             raise UserError("Every parameter is frozen. Leave some to train.")
         # Copies, since a step cannot reuse memory that the optimizer's state shares with `params`.
         optimizer_state = jax.tree.map(jnp.copy, optimizer.init(params))
+        if isinstance(optimizer_state, optax.LookaheadState):  # it needs two sets of parameters
+            raise UserError("In place of optax.lookahead, use optimizers.lookahead(optax.adam).")
         return TrainState(jnp.int32(0), key_data, params, frozen_params, buffers, optimizer_state)
 
     variables, key_data = draw(jax.random.key(seed))

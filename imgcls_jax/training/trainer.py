@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 import optax
 from jaxtyping import Int
 
+from imgcls_jax import samplers
 from imgcls_jax.data.batch import Batch, make_batch, rescale
 from imgcls_jax.data.dataset import Images, Read, reader
 from imgcls_jax.errors import UserError
@@ -107,7 +108,8 @@ class Trainer:
         assert self.experiment.initialise
         height, width, _ = self.image_shape
         count = min(len(self.labels), math.ceil(SAMPLE_PIXELS / (height * width)))
-        sample = jnp.asarray(self.read(self.order(0).ravel()[:count]))
+        order = _sample(replace(self.experiment, sampler=samplers.shuffled), self.labels, epoch=0)
+        sample = jnp.asarray(self.read(order[:count]))
         pixels = rescale(sample / 255, self.experiment.pixel_range)
         return self.experiment.initialise(variables, np.asarray(pixels))
 

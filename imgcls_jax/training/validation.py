@@ -16,6 +16,7 @@ from imgcls_jax.inference.batches import classify_batches, inference_batch_size,
 from imgcls_jax.inference.graph import Graph, export_graph, load_graph
 from imgcls_jax.runtime import cluster
 from imgcls_jax.training.loader import cache_on_device
+from imgcls_jax.training.metric_checks import digest_of_metrics, lower_is_better
 from imgcls_jax.training.precise_bn import make_precise_bn
 from imgcls_jax.training.state import TrainState
 from imgcls_jax.training.trainer import Trainer
@@ -26,12 +27,21 @@ Weights = dict[str, Any]
 
 
 class Validator:
-    """Images that it needs after every epoch stay on the device, if they fit in `room()` bytes."""
+    """Images that it needs after every epoch stay on the device, if they fit in `room()` bytes.
+
+    Attributes:
+        graph: The inference graph, which the run stores.
+        lower_is_better: For the metric that chooses the checkpoint.
+        metrics_digest: By which a resume notices an edit to a validation metric.
+    """
 
     def __init__(
         self, trainer: Trainer, state: TrainState, splits: Splits, room: Callable[[], int]
     ) -> None:
         self._trainer, self._images = trainer, splits.validation
+        about_metrics = trainer.experiment, self._images.labels, trainer.num_classes
+        self.metrics_digest = digest_of_metrics(*about_metrics)
+        self.lower_is_better = lower_is_better(*about_metrics)
         self._precise_bn = make_precise_bn(trainer, room)
         share = self._images.select(cluster.process_shard(len(self._images)))
         # One size for both uses, so that the graph is compiled once.
@@ -51,7 +61,10 @@ class Validator:
     def weights(self, state: TrainState, *, precise_bn: bool) -> Weights:
         """The graph's arguments."""
         variables = state.eval_variables
-        model, weights = self._finalize(self._precise_bn(variables) if precise_bn else variables)
+        if precise_bn:
+            epoch = max(int(state.step) - 1, 0) // self._trainer.steps_per_epoch
+            variables = self._precise_bn(variables, epoch)
+        model, weights = self._finalize(variables)
         if not _are_equal(model, self._model) and self._export(model, weights) != self.graph:
             raise UserError(
                 "finalize gave another model than before training. Keep all that depends on the "

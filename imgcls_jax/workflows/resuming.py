@@ -1,6 +1,7 @@
 """Going on from a checkpoint, if the script still trains what it did."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -47,13 +48,14 @@ def restore(
     validator: Validator,
 ) -> tuple[TrainState, Progress]:
     renamed = differences(read_config(out), trainer.experiment)
-    then, now = progress.code or {}, fingerprint(trainer, like)
+    digests = partial(fingerprint, trainer, like, validator.metrics_digest)
+    then, now = progress.code or {}, digests()
     edited = []
     if then.get("libraries") != now["libraries"]:
         refuse_changes(renamed.values())
         say(out, "The run is from other versions, so an edit to its step would go unnoticed.")
     else:
-        alike = now if "method" in then else fingerprint(trainer, like, as_in_format_2=True)
+        alike = now if "method" in then else digests(as_in_format_2=True)
         is_same_step = then.get("step version") == now["step version"]
         known = [
             x for x, part in PARTS.items() if part in then and (x != "objective" or is_same_step)

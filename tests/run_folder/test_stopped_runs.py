@@ -1,6 +1,7 @@
-"""Runs that 0.3.0 stopped midway, under jax 0.10 or 0.12, take their next steps.
+"""Runs that a release stopped midway, under jax 0.10 or 0.12, take their next steps.
 
-Beside each is unbroken.json: the history and test loss of the same run when 0.3.0 did not stop it.
+Beside each is unbroken.json: the history and test loss of the same run when it was not stopped.
+stopped_with_extra is from 0.4.0, and the others are from 0.3.0.
 """
 
 import json
@@ -14,7 +15,18 @@ import optax
 import pytest
 from helpers import tiny_experiment, without_times, write_scans
 
-from imgcls_jax import Experiment, UserError, augment, evaluate, models, open_run, optimizers, run
+from imgcls_jax import (
+    Experiment,
+    UserError,
+    augment,
+    evaluate,
+    metrics,
+    models,
+    open_run,
+    optimizers,
+    run,
+    samplers,
+)
 
 EXPERIMENT = Experiment(
     data="fashion_mnist_sample",
@@ -70,3 +82,29 @@ def test_it_keeps_the_images_and_pixels_that_it_had(tmp_path, no_report):
     assert (out / "split.json").read_text() == before
     assert resumed.result["test_loss"] == pytest.approx(unbroken["test_loss"], rel=0.01)
     assert evaluate(open_run(out)).loss == resumed.result["test_loss"]
+
+
+def with_targets(forward, batch, context):
+    logits, _ = forward(batch.images)
+    targets = 0.9 * context.extra[batch.indices] + 0.1 * jax.nn.softmax(logits)
+    losses = {"fit": optax.softmax_cross_entropy(logits, jax.lax.stop_gradient(targets))}
+    return losses, logits, context.extra.at[batch.indices].set(targets)
+
+
+WITH_EXTRA = replace(
+    EXPERIMENT,
+    objective=with_targets,
+    init_extra=lambda params, labels, num_classes: jax.nn.one_hot(labels, num_classes),
+    sampler=samplers.balanced,
+    validation_metrics={"macro_f1": metrics.macro_f1},
+    train_size=192,
+)
+
+
+def test_an_objective_goes_on_with_its_state(tmp_path, no_report):
+    """If this says that the training step has changed, raise STEP_VERSION."""
+    out = shutil.copytree(Path(__file__).with_name("stopped_with_extra"), tmp_path / "run")
+    unbroken = json.loads((out / "unbroken.json").read_text())
+    resumed = run(WITH_EXTRA, out, resume=True)
+    closely = 1e-3 if jax.default_backend() == "cpu" else 0.2
+    assert resumed.result["test_loss"] == pytest.approx(unbroken["test_loss"], rel=closely)

@@ -114,7 +114,7 @@ def test_a_plain_convolution_is_never_put_in_a_loop_on_the_cpu():
 def test_statistics_are_sound_after_three_steps(each_route):
     runner, state = start(model=PlainLinen, batch_size=7)
     state, _ = runner.run_epoch(state)
-    measured = make_precise_bn(runner.trainer, runner.room)(state.variables)["batch_stats"][
+    measured = make_precise_bn(runner.trainer, runner.room)(state.variables, 0)["batch_stats"][
         "BatchNorm_0"
     ]
     assert measured["mean"][0] == pytest.approx(IMAGES.mean() / 255, rel=0.01)

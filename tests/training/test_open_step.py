@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 import flax.linen as nn
 import jax
@@ -158,21 +159,132 @@ def test_set_metrics_by_hand():
 
 
 @pytest.mark.parametrize(
-    ("name", "mode", "epochs"), [("f", "auto", 3), ("f_error", "auto", 5), ("f", "min", 5)]
+    ("sign", "mode", "epochs"), [(1, "auto", 3), (-1, "auto", 5), (1, "min", 5)]
 )
 def test_a_set_metric_chooses_the_checkpoint_and_stops_training(
-    photos, tmp_path, name, mode, epochs
+    photos, tmp_path, sign, mode, epochs
 ):
-    values = iter([np.nan, 0.9, 0.5, 0.1, 0.2, 0.0])
+    values, groups = iter([np.nan, 0.9, 0.5, 0.1, 0.2, 0.0]), np.arange(5) > 1
 
     def metric(logits, labels):
-        return next(values) if logits.shape == (5, 3) and labels.shape == (5,) else 0
+        is_made_up = logits.std() > 0.5
+        return sign * (logits.argmax(1) == labels)[groups].mean() if is_made_up else next(values)
 
-    changes = {"keep_best": name, "keep_best_mode": mode, "patience": 1 if epochs == 3 else 2}
-    experiment = tiny_experiment(photos, model=LINEAR, validation_metrics={name: metric}, **changes)
-    run(experiment, tmp_path)
-    finished = open_run(tmp_path)
+    changes = {"keep_best": "f", "keep_best_mode": mode, "patience": 1 if epochs == 3 else 2}
+    model = partial(LINEAR, kernel_init=nn.initializers.zeros)
+    experiment = tiny_experiment(photos, model=model, validation_metrics={"f": metric}, **changes)
+    finished = run(replace(experiment, learning_rate=1e-5), tmp_path)
     assert (len(finished.history), finished.result["best_epoch"]) == (epochs, epochs - 1)
+
+
+class Layer(nn.Module):
+    is_for_each_image: bool
+
+    @nn.compact
+    def __call__(self, x, _):
+        self.sow("losses", "cost", x[:, 0] if self.is_for_each_image else x[:, 0].mean())
+        return x, None
+
+
+class Scanned(nn.Module):
+    num_classes: int
+    is_for_each_image: bool = False
+    collection: str = "losses"
+
+    @nn.compact
+    def __call__(self, images, *, train):
+        layers = nn.scan(Layer, variable_axes={self.collection: 0}, length=8)  # as many as images
+        x, _ = layers(self.is_for_each_image)(images.reshape(len(images), -1), None)
+        return nn.Dense(self.num_classes)(x)
+
+
+@pytest.mark.parametrize("is_for_each_image", [False, True])
+def test_the_losses_of_scanned_layers_are_added_up(is_for_each_image):
+    def two_views(forward, batch, context):
+        return 0.0, forward(jnp.concatenate([batch.images] * 2))[0][:8], None
+
+    for objective in (None, two_views):
+        sums = stepped(Scanned(3, is_for_each_image), optax.sgd(1), objective=objective)[2]
+        assert sums["cost"] == pytest.approx(8 * IMAGES[:, 0, 0].sum() / 255, rel=1e-5)
+
+
+def test_an_attack_in_the_objective_changes_no_statistics_and_a_log_adds_no_loss(each_route):
+    def attacking(forward, batch, context):
+        def loss(images, train=True):
+            return optax.softmax_cross_entropy(forward(images, train=train)[0], batch.labels).sum()
+
+        def ascend(_, images):
+            return images + 0.01 * jnp.sign(jax.grad(loss)(images))
+
+        logits, _ = forward(batch.images)
+        attacked = jax.lax.fori_loop(0, 2, ascend, ascend(0, batch.images))
+        forward.log("harm", loss(attacked, train=False))
+        return optax.softmax_cross_entropy(logits, batch.labels), logits, None
+
+    model = models.SimpleCNN(3, widths=(4,))
+    _, plain, plain_sums = stepped(model, optax.sgd(1))
+    _, state, sums = stepped(model, optax.sgd(1), objective=attacking)
+    assert_close((state.variables, sums["loss"]), (plain.variables, plain_sums["loss"]))
+    assert sums["harm"] > 0
+
+
+def test_a_saved_run_refuses_to_give_a_gradient_of_zero():
+    teacher = open_run(Path(__file__).parents[1] / "run_folder/format_3")
+    images = jnp.zeros((1, *teacher.image_shape))
+    with pytest.raises(UserError, match="classify has no gradient"):
+        jax.grad(lambda x: teacher.classify(x).sum())(images)
+    assert jax.grad(lambda x: (x * teacher.classify(images)).sum())(1.0) != 0
+
+
+def test_sam_on_two_batches_follows_the_whole_schedule():
+    only_the_last = optax.piecewise_constant_schedule(1e-9, {5: 1e9})
+    start, state, _ = stepped(LINEAR(3), optax.contrib.sam(optax.sgd(only_the_last), ASCENT), 6)
+    _, once, _ = stepped(LINEAR(3), optax.contrib.sam(optax.sgd(1), ASCENT), 2)
+    assert_close(state.params, once.params)
+    assert optax.tree.norm(optax.tree.sub(state.params, start)) > 0.1
+
+
+def test_lookahead_scores_the_slow_parameters():
+    start, fast, _ = stepped(LINEAR(3), optax.sgd(0.5), steps=2)
+    optimizer = optimizers.lookahead(optax.sgd, sync_period=2, slow_step=0.25)
+    _, state, _ = stepped(LINEAR(3), optimizer(optax.constant_schedule(0.5)), steps=3)
+    assert_close(state.eval_variables["params"], optax.incremental_update(fast.params, start, 0.25))
+
+
+class Normalised(nn.Module):
+    num_classes: int
+
+    @nn.compact
+    def __call__(self, images, *, train):
+        return nn.Dense(self.num_classes)(nn.BatchNorm(not train)(images.mean((1, 2))))
+
+
+def test_precise_bn_follows_a_curriculum(photos, tmp_path):
+    def curriculum(random, labels, epoch):
+        return np.resize(np.flatnonzero(labels == epoch), 8)
+
+    experiment = tiny_experiment(
+        photos, model=Normalised, sampler=curriculum, epochs=2, validation=0
+    )
+    train = experiment.load_splits().train
+    expected = train.images(curriculum(None, train.labels, 1)).mean((0, 1, 2)) / 255
+    assert_close(
+        run(experiment, tmp_path).variables["batch_stats"]["BatchNorm_0"]["mean"], expected
+    )
+
+
+def test_a_subclass_overrides_a_setting_without_an_annotation():
+    @dataclass(frozen=True, kw_only=True)
+    class Short(Experiment):
+        epochs = 1
+        optimizer = optax.sgd
+
+        @staticmethod
+        def loss(logits, labels):
+            return logits - labels
+
+    short = Short(data="", model=LINEAR)
+    assert (short.epochs, short.optimizer, short.loss(3, 1)) == (1, optax.sgd, 2)
 
 
 def test_a_method_follows_its_flags_and_can_be_replaced():
@@ -203,6 +315,14 @@ def growing(forward, batch, context):
     ("changes", "message"),
     [
         ({"model": Probabilities}, "ends in a softmax"),
+        ({"model": partial(Scanned, collection="params")}, "cost would be lost"),
+        (
+            {"optimizer": lambda rate: optax.lookahead(optax.sgd(rate), 5, 0.5)},
+            "optimizers.lookahead",
+        ),
+        ({"validation_metrics": {"f": lambda x, y: y}}, "f must return one float"),
+        ({"validation_metrics": {"f": lambda x, y: np.nan}, "keep_best": "f"}, "--keep-best-mode"),
+        ({"objective": lambda f, b, c: (0.0, f(b.images)[0][:1], None)}, r"shape \(16, 3\), not"),
         ({"keep_best": "f1"}, "must be loss or accuracy, not f1"),
         ({"validation_metrics": {"loss": metrics.macro_f1}}, "already a metric called loss"),
         ({"sampler": lambda random, labels, epoch: labels - 1}, "integers from 0 to 42"),

@@ -161,7 +161,7 @@ def test_the_fingerprint_names_the_part_that_was_edited():
     def digests(**changes):
         images, labels = np.zeros((9, 4, 4, 1), np.uint8), np.zeros(9, np.int32)
         trainer = make_trainer(replace(base, **changes), images, labels, 3)
-        return fingerprint(trainer, jax.eval_shape(trainer.initial_state))
+        return fingerprint(trainer, jax.eval_shape(trainer.initial_state), "")
 
     original = digests()
     edits = [
