@@ -1,6 +1,9 @@
 """The VGG-like network on CIFAR-100.
 
-python -m experiments.cifar100_vgg
+    python -m experiments.cifar100_vgg
+
+Expect 51.39% test accuracy with --epochs 3, in about 7 minutes on two Zen 3 CPU cores. The default
+of 20 epochs has not been measured.
 """
 
 from functools import partial

@@ -1,6 +1,8 @@
 """The VGG-like network on CIFAR-10.
 
-python -m experiments.cifar10_vgg
+    python -m experiments.cifar10_vgg
+
+Expect 83.59% test accuracy, in about 22 minutes on two Zen 5 CPU cores.
 """
 
 from functools import partial

@@ -2,8 +2,10 @@
 
     python -m experiments.fashion_small_cnn
 
-The original feeds pixels from 0 to 255 at a rate of 0.001. Here they run from 0 to 1, which takes a
-higher rate.
+Expect 91.09% test accuracy, in about 7 minutes on two Zen 3 CPU cores.
+
+The original tutorial uses pixels from 0 to 255 and a learning rate of 0.001. Here pixels run from 0
+to 1, which needs a higher rate.
 """
 
 from functools import partial
