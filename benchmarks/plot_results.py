@@ -13,11 +13,15 @@ COLOURS = {
     "Fashion-MNIST": ORANGE,
     "Photographs": GREEN,
 }
-ON_THE_LEFT = {  # labels that would run into a neighbour
-    ("Fashion-MNIST", "fashion_small_cnn"),
-    ("Fashion-MNIST", "fashion_dnn"),
-    ("Fashion-MNIST", "cifar10_tiny"),
-    ("MNIST", "mnist_mlp"),
+LEFT, RIGHT, ABOVE = ("right", -5, -2), ("left", 5, -2), ("center", 0, 5)
+LABELS = {  # those that would run into a neighbour on the right
+    ("Fashion-MNIST", "fashion_cnn", "Seconds"): ABOVE,
+    ("Fashion-MNIST", "fashion_small_cnn", "Parameters"): LEFT,
+    ("Fashion-MNIST", "fashion_dnn", "Parameters"): LEFT,
+    ("Fashion-MNIST", "fashion_dnn", "Seconds"): LEFT,
+    ("Fashion-MNIST", "cifar10_tiny", "Seconds"): ABOVE,
+    ("Photographs", "landmark_cnn", "Parameters"): LEFT,
+    ("Photographs", "landmark_cnn", "Seconds"): LEFT,
 }
 
 
@@ -41,10 +45,8 @@ def plot(rows: list[dict[str, str]]) -> None:
                 axes.scatter(x, y, color=colour, label=data)
                 for row, *point in zip(chosen, x, y, strict=True):
                     name = re.findall(r"\w+", row["Script and flags"])[0]
-                    side, offset = ("right", -5) if (data, name) in ON_THE_LEFT else ("left", 5)
-                    axes.annotate(
-                        name, point, (offset, -2), textcoords="offset points", size=7, ha=side
-                    )
+                    side, *offset = LABELS.get((data, name, column), RIGHT)
+                    axes.annotate(name, point, offset, textcoords="offset points", size=7, ha=side)
             axes.set(xscale="log", xlabel=column.lower())
             axes.xaxis.set_major_formatter("{x:,.0f}")
             axes.margins(x=0.22)
