@@ -3,7 +3,9 @@
 Set their options with `partial`, as in `schedule=partial(schedules.cosine, warmup=0.1)`.
 """
 
-from collections.abc import Callable
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import optax
@@ -49,6 +51,35 @@ def cosine(peak_rate: float, total_steps: int, *, warmup: float = 0) -> optax.Sc
         A function from the step to the learning rate.
     """
     descent = partial(optax.cosine_decay_schedule, peak_rate)
+    return _warmed_up(descent, peak_rate, total_steps, warmup)
+
+
+def step_decay(
+    peak_rate: float,
+    total_steps: int,
+    *,
+    milestones: Sequence[float] = (0.5, 0.75),
+    factor: float = 0.1,
+    warmup: float = 0,
+) -> optax.Schedule:
+    """Step decay, by default as for the CIFAR ResNets (He et al., 2016, arXiv:1512.03385).
+
+    Args:
+        peak_rate, total_steps, warmup: As for `linear`.
+        milestones: The fractions of the steps after the warm-up at which the rate drops.
+        factor: Multiplies the rate at each milestone.
+
+    Returns:
+        A function from the step to the learning rate.
+    """
+    if not all(0 < milestone < 1 for milestone in milestones):
+        raise UserError(f"milestones must be fractions of the steps, not {milestones}.")
+
+    def descent(steps: int) -> optax.Schedule:
+        drops = Counter(math.ceil(milestone * steps) for milestone in milestones)
+        scales = {step: factor**count for step, count in drops.items()}
+        return optax.piecewise_constant_schedule(peak_rate, scales)
+
     return _warmed_up(descent, peak_rate, total_steps, warmup)
 
 

@@ -3,13 +3,16 @@
 from imgcls_jax.models.convnets import FashionCNN, LandmarkCNN, SimpleCNN, SmallCNN
 from imgcls_jax.models.mlp import MLP
 from imgcls_jax.models.pretrained import load_pretrained
-from imgcls_jax.models.resnet import ResNet, ResNet18, ResNet50
+from imgcls_jax.models.resnet import CifarResNet, ResNet, ResNet18, ResNet50
 from imgcls_jax.models.tiny import TinyNet, fold_norms
 from imgcls_jax.models.vgg import VGGLike
+from imgcls_jax.models.vit import ViT
 from imgcls_jax.models.whitened import WhitenedCNN, whiten
+from imgcls_jax.models.wide_resnet import WideResNet
 
 __all__ = [
     "MLP",
+    "CifarResNet",
     "FashionCNN",
     "LandmarkCNN",
     "ResNet",
@@ -19,7 +22,9 @@ __all__ = [
     "SmallCNN",
     "TinyNet",
     "VGGLike",
+    "ViT",
     "WhitenedCNN",
+    "WideResNet",
     "fold_norms",
     "load_pretrained",
     "whiten",
