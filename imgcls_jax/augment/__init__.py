@@ -10,9 +10,10 @@ from functools import partial
 import jax
 from jaxtyping import PRNGKeyArray
 
-from imgcls_jax.augment.colour import colour_jitter
+from imgcls_jax.augment.colour import colour_jitter, greyscale
 from imgcls_jax.augment.geometry import affine, flip, padded_crop, random_resized_crop
-from imgcls_jax.augment.mixing import cutmix, cutout, mixup
+from imgcls_jax.augment.mixing import cutmix, cutout, mixup, random_erasing
+from imgcls_jax.augment.policies import rand_augment, trivial_augment
 from imgcls_jax.data.batch import Augmentation, Batch
 
 __all__ = [
@@ -22,9 +23,13 @@ __all__ = [
     "cutmix",
     "cutout",
     "flip",
+    "greyscale",
     "mixup",
     "padded_crop",
+    "rand_augment",
+    "random_erasing",
     "random_resized_crop",
+    "trivial_augment",
 ]
 
 

@@ -2,7 +2,8 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import PRNGKeyArray
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from imgcls_jax.data.batch import Batch
 
@@ -37,7 +38,28 @@ def colour_jitter(
             axis = images.mean(-1, keepdims=True)
             across = (jnp.roll(images, 1, -1) - jnp.roll(images, -1, -1)) / 3**0.5
             images = axis + (images - axis) * jnp.cos(angle) + across * jnp.sin(angle)
-        grey = jnp.sum(images * jnp.array([[[LUMA]]]), -1, keepdims=True)
+        grey = luma(images)
         images = grey + (images - grey) * (1 + saturation * draws[2])
     mean = grey.mean((1, 2), keepdims=True)
     return batch.replace(images=jnp.clip(mean + (images - mean) * (1 + contrast * draws[1]), 0, 1))
+
+
+def greyscale(key: PRNGKeyArray, batch: Batch, *, probability: float = 0.2) -> Batch:
+    """Random greyscale: take the colour out of some images. They keep their number of channels.
+
+    Args:
+        key, batch: A random key and the batch, as the training step gives them.
+        probability: The chance for each image.
+
+    Returns:
+        The batch with new images.
+    """
+    chosen = jax.random.bernoulli(key, probability, (len(batch.images), 1, 1, 1))
+    return batch.replace(images=jnp.where(chosen, luma(batch.images), batch.images))
+
+
+def luma(images: Float[Array, "... c"]) -> Float[Array, "... 1"]:
+    """The brightness of RGB, as the eye sees it. For other channels it is their mean."""
+    if images.shape[-1] != 3:
+        return images.mean(-1, keepdims=True)
+    return jnp.sum(images * jnp.array(np.array(LUMA, "f", ndmin=images.ndim)), -1, keepdims=True)

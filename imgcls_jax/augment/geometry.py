@@ -119,15 +119,23 @@ def random_resized_crop(
     sides = jnp.array(batch.images.shape[1:3])
 
     def crop(image: Image, draw: Float[Array, "4"]) -> Image:
-        fraction = area[0] + (area[1] - area[0]) * draw[0]
-        # A large box has less room to be out of shape and still fit.
-        stretch = jnp.minimum(aspect, 1 / fraction) ** (2 * draw[1] - 1)
-        zoom = jnp.sqrt(fraction * jnp.array([stretch, 1 / stretch]))
-        shift = (draw[2:] - 0.5) * (1 - zoom) * sides
-        return _resample(image, jnp.diag(zoom), shift, "nearest")
+        size, offset = random_box(draw, area, aspect)
+        shift = offset * sides
+        return _resample(image, jnp.diag(size), shift, "nearest")
 
     draws = jax.random.uniform(key, (len(batch.images), 4))
     return batch.replace(images=jax.vmap(crop)(batch.images, draws))
+
+
+def random_box(
+    draw: Float[Array, "4"], area: tuple[float, float], aspect: float
+) -> tuple[Float[Array, "2"], Float[Array, "2"]]:
+    """The size of a box inside the image, and its offset from the centre, as fractions."""
+    fraction = area[0] + (area[1] - area[0]) * draw[0]
+    # A large box has less room to be out of shape and still fit.
+    ratio = jnp.minimum(aspect, 1 / fraction) ** (2 * draw[1] - 1)
+    size = jnp.sqrt(fraction * jnp.array([ratio, 1 / ratio]))
+    return size, (draw[2:] - 0.5) * (1 - size)
 
 
 def affine_transform(

@@ -1,9 +1,13 @@
 """Augmentations that cover part of an image, or blend it with its neighbour in the batch."""
 
+from collections.abc import Iterable
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
+from imgcls_jax.augment.geometry import random_box
 from imgcls_jax.data.batch import Batch
 from imgcls_jax.layers import mode
 
@@ -21,6 +25,34 @@ def cutout(key: PRNGKeyArray, batch: Batch, *, size: float = 0.5, value: float =
     """
     inside = _boxes(key, batch, jnp.full(len(batch.images), size))
     return batch.replace(images=jnp.where(inside, value, batch.images))
+
+
+def random_erasing(
+    key: PRNGKeyArray,
+    batch: Batch,
+    *,
+    probability: float = 0.5,
+    area: tuple[float, float] = (0.02, 0.4),
+    aspect: float = 1 / 0.3,
+) -> Batch:
+    """Random erasing: fill a box with noise (Zhong et al., 2020, arXiv:1708.04896).
+
+    Args:
+        key, batch: A random key and the batch, as the training step gives them.
+        probability: The chance for each image.
+        area: The smallest and largest fraction of the image that the box covers.
+        aspect: The largest factor by which the box's aspect ratio differs from the image's.
+
+    Returns:
+        The batch with new images.
+    """
+    box_key, choice_key, noise_key = jax.random.split(key, 3)
+    draws = jax.random.uniform(box_key, (len(batch.images), 4))
+    sizes, offsets = jax.vmap(partial(random_box, area=area, aspect=aspect), out_axes=1)(draws)
+    inside = _mask(batch, 0.5 + offsets[..., None], sizes)
+    inside &= jax.random.bernoulli(choice_key, probability, (len(inside), 1, 1, 1))
+    noise = jax.random.bits(noise_key, batch.images.shape, jnp.uint8) / 255
+    return batch.replace(images=jnp.where(inside, noise, batch.images))
 
 
 def mixup(key: PRNGKeyArray, batch: Batch, *, alpha: float = 0.2) -> Batch:
@@ -78,10 +110,13 @@ def _blend(batch: Batch, share: Float[Array, "n h w 1"]) -> Batch:
 
 def _boxes(key: PRNGKeyArray, batch: Batch, size: Float[Array, " n"]) -> Bool[Array, "n h w 1"]:
     """Centred anywhere in the image, so a box may hang over the edge."""
-    count, height, width, _ = batch.images.shape
-    centres = jax.random.uniform(key, (2, count, 1))
+    return _mask(batch, jax.random.uniform(key, (2, len(size), 1)), (size, size))
+
+
+def _mask(batch: Batch, centres: Float[Array, "2 n 1"], sizes: Iterable[Array]) -> Array:
+    """Centres and sizes are fractions of the height, and then of the width."""
     rows, columns = (
         jnp.abs((jnp.arange(side)[None] + 0.5) / side - centre) < size[:, None] / 2
-        for side, centre in zip((height, width), centres, strict=True)
+        for side, centre, size in zip(batch.images.shape[1:3], centres, sizes, strict=True)
     )
     return rows[:, :, None, None] & columns[:, None, :, None]

@@ -23,6 +23,10 @@ ALL = [
     partial(augment.colour_jitter, hue=0.1),
     augment.mixup,
     augment.cutmix,
+    augment.rand_augment,
+    augment.trivial_augment,
+    augment.random_erasing,
+    augment.greyscale,
 ]
 
 

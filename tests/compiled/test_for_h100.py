@@ -117,3 +117,17 @@ def test_the_gradient_norm_is_taken_once_a_call():
     programs = Programs(replace(experiment_of("mnist_mlp"), optimizer=optax.sgd))
     (root,) = [x for x in instructions(programs.training()) if x.operation == "sqrt"]
     assert programs.calls.length > 10 and "op_name" in root.text and "/while/" not in root.text
+
+
+def test_a_transformer_and_the_strong_augmentations_add_no_wait():
+    policies = augment.rand_augment, augment.trivial_augment, augment.random_erasing
+    experiment = replace(
+        experiment_of("cifar10_vgg"),
+        model=partial(models.ViT, patch=4, width=64, depth=2, heads=2, stochastic_depth=0.1),
+        augment=augment.compose(*policies, augment.colour_jitter, augment.greyscale),
+    )
+    programs = Programs(experiment)
+    assert_never_waits_for_the_host(program := instructions(training := programs.training()))
+    assert_sums_are_float32(training)
+    assert sum(x.operation == "while" for x in program) == (programs.calls.length > 1)
+    assert_never_waits_for_the_host(instructions(programs.graph()))
