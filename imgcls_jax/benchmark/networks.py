@@ -21,7 +21,12 @@ def describe_for_peers(experiment: Experiment, classes: int) -> dict[str, Any] |
     if not layers or not name or extras:
         return None
     momentum = optimizer.keywords.get("momentum", 0.0)
-    return {"layers": [*layers, ("dense", classes)], "optimizer": name, "momentum": momentum}
+    return {
+        "layers": [*layers, ("dense", classes)],
+        "optimizer": name,
+        "momentum": momentum,
+        "is_only_in_torch": any(kind in ("residual", "transformer") for kind, *_ in layers),
+    }
 
 
 def _hidden_layers(model: nn.Module) -> list[tuple] | None:
@@ -47,4 +52,16 @@ def _hidden_layers(model: nn.Module) -> list[tuple] | None:
                 blocks += [("skip", [conv, NORM, RELU, conv, NORM]), RELU, POOL]
             hidden = [("dense", model.hidden), NORM, RELU]
             return [*blocks[:-1], FLATTEN, *hidden, ("dropout", model.dropout), *hidden]
+        case models.CifarResNet(stochastic_depth=0):
+            blocks = [
+                ("residual", model.width << stage, 2 if stage and not block else 1)
+                for stage in range(3)
+                for block in range(model.depth // 6)
+            ]
+            return [("bare conv", model.width), NORM, RELU, *blocks, ("mean",), FLATTEN]
+        case models.ViT(class_token=False, stochastic_depth=0):
+            hidden_width = round(model.mlp_ratio * model.width)
+            return [
+                ("transformer", model.patch, model.width, model.depth, model.heads, hidden_width)
+            ]
     return None

@@ -48,6 +48,8 @@ def race(
         if job["network"] is None and any(x.python for x in entries.values()):
             terminal.say(f"{script.stem} has no translation to Keras and PyTorch.")
             entries = {name: x for name, x in entries.items() if not x.python}
+        elif job["network"] and job["network"]["is_only_in_torch"]:
+            entries = {name: x for name, x in entries.items() if x.module != "with_keras"}
         # They load together, and nothing is timed until the last is ready.
         workers = {x: stack.enter_context(_worker(x, entries[x], folder)) for x in entries}
         described = {name: ask("describe") for name, ask in workers.items()}

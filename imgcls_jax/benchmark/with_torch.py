@@ -8,14 +8,10 @@ import numpy as np
 import torch
 from torch import nn
 
+from imgcls_jax.benchmark.torch_layers import make_layers
 from imgcls_jax.benchmark.worker import Contender
 
 Step = Callable[[torch.Tensor], None]
-
-
-class Skip(nn.Sequential):
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return torch.cat([super().forward(x), x], dim=1)
 
 
 def build(
@@ -34,7 +30,7 @@ def build(
     targets = torch.from_numpy(labels).long().to(device)
     network, (low, high) = job["network"], job["pixel_range"]
 
-    model = nn.Sequential(*_layers(network["layers"], tuned)).to(device)
+    model = nn.Sequential(*make_layers(network["layers"], tuned)).to(device)
     model(pixels[:2].float())  # gives the lazy layers their sizes
     model = model.to(memory_format=layout)
     count = sum(x.numel() for x in model.state_dict().values() if x.is_floating_point())
@@ -99,25 +95,3 @@ def _as_cuda_graph(step: Step, batch_size: int) -> Step:
         graph.replay()
 
     return replay
-
-
-def _layers(specs: list[list], tuned: bool) -> list[nn.Module]:
-    built: list[nn.Module] = []
-    is_flat = False
-    for kind, *arguments in specs:
-        is_flat = is_flat or kind == "flatten"
-        makers: dict[str, Any] = {
-            "conv": lambda width, padding: nn.LazyConv2d(width, 3, padding=int(padding == "same")),
-            "dense": nn.LazyLinear,
-            "norm": nn.LazyBatchNorm1d if is_flat else nn.LazyBatchNorm2d,
-            "relu": partial(nn.ReLU, inplace=tuned),
-            "sigmoid": nn.Sigmoid,
-            "pool": partial(nn.MaxPool2d, 2),
-            "flatten": nn.Flatten,
-            "dropout": nn.Dropout,
-            "skip": lambda inner: Skip(*_layers(inner, tuned)),
-        }
-        # Our models pool before a ReLU, so the tuned peer does too.
-        goes_first = tuned and kind == "pool" and isinstance(built[-1], nn.ReLU)
-        built.insert(len(built) - goes_first, makers[kind](*arguments))
-    return built
