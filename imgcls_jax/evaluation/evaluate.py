@@ -1,5 +1,6 @@
 """Scoring a saved run."""
 
+import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from imgcls_jax import metrics
 from imgcls_jax.data.dataset import Dataset
 from imgcls_jax.data.loading import trusted
 from imgcls_jax.data.record import recorded_test_set
@@ -21,6 +23,8 @@ from imgcls_jax.options import TTA, ReadOptions
 from imgcls_jax.run_folder.run import Run, load_as_stored
 from imgcls_jax.runtime import terminal
 
+MOST_LOGITS_KEPT = 2**22  # the AUC needs them twice. Any more are computed again, and not stored.
+
 
 @dataclass(frozen=True)
 class Evaluation(Outcome):
@@ -29,6 +33,7 @@ class Evaluation(Outcome):
     parameters: int
     best_epoch: int
     accuracy_tta: float | None
+    auc: float | None  # None if the test images are all of one class
     classify: Classify = field(repr=False)
 
     @cached_property
@@ -38,9 +43,16 @@ class Evaluation(Outcome):
 
     def summary(self) -> dict[str, Any]:
         """The figures that `imgcls evaluate --json` prints."""
+        has_top5 = len(self.dataset.class_names) > 5
         return {
             "test_accuracy": self.accuracy,
             **({} if self.accuracy_tta is None else {"test_accuracy_tta": self.accuracy_tta}),
+            "test_accuracy_interval": self.accuracy_interval,
+            **({"test_top5_accuracy": self.top5_accuracy} if has_top5 else {}),
+            "test_balanced_accuracy": self.balanced_accuracy,
+            "test_macro_f1": self.macro_f1,
+            "test_auc": self.auc,
+            "test_ece": self.ece,
             "test_loss": self.loss,
             "test_images": len(self.dataset),
             "parameters": self.parameters,
@@ -67,7 +79,8 @@ def evaluate(
         tta: The test-time augmentation for `accuracy_tta`. None: the run's own.
 
     Returns:
-        `accuracy`, `loss`, `by_class()` and `summary()`, and for each image of `dataset` the
+        `accuracy`, `accuracy_interval`, `top5_accuracy`, `balanced_accuracy`, `macro_f1`, `auc`,
+        `ece`, `loss`, `by_class()` and `summary()`. For each image of its `dataset`, it has the
         `logits`, `predictions`, `confidences` and `losses`.
 
     Example:
@@ -108,11 +121,27 @@ def evaluate_on(
             return plain
         return jnp.stack([plain, tta_logits(run.classify, tta, batch, plain)], axis=1)
 
+    keeps_logits = len(test) * len(test.class_names) <= MOST_LOGITS_KEPT
+
     def judge(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        each = logits.reshape(len(logits), -1, logits.shape[-1]).swapaxes(0, 1)
-        return np.stack([verdicts(some, labels) for some in each], axis=1)
+        each = logits.reshape(len(logits), -1, logits.shape[-1])
+        plain, is_right_with_tta = each[:, 0], each[:, -1].argmax(1) == labels
+        kept = [plain] if keeps_logits else []
+        return np.column_stack([verdicts(plain, labels), is_right_with_tta, *kept])
 
     rows = map_logits(classify, test, judge, together=together)
-    accuracy_tta = None if tta == "off" else Outcome(test, rows[:, 1]).accuracy
-    parameters, best_epoch = count_parameters(run.inference_variables), int(run.best["epoch"])
-    return Evaluation(test, rows[:, 0], parameters, best_epoch, accuracy_tta, run.classify)
+    judged, is_right_with_tta, logits = np.split(rows, [4, 5], axis=1)
+    shares = metrics.auc_shares(-Outcome(test, judged).losses, test.labels)
+    if keeps_logits:
+        auc = float(shares(logits, test.labels).sum())
+    else:
+        auc = float(map_logits(run.classify, test, shares, together=together).sum())
+    return Evaluation(
+        dataset=test,
+        verdicts=judged.copy(),  # so that the logits are freed
+        parameters=count_parameters(run.inference_variables),
+        best_epoch=int(run.best["epoch"]),
+        accuracy_tta=None if tta == "off" else float(is_right_with_tta.mean()),
+        auc=None if math.isnan(auc) else min(auc, 1.0),
+        classify=run.classify,
+    )

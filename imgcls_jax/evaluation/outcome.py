@@ -1,23 +1,25 @@
 """Metrics from a verdict on every image, so that none can depend on a batch size."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from scipy.special import log_softmax
 
+from imgcls_jax import metrics
 from imgcls_jax.data.dataset import Dataset
 from imgcls_jax.inference.batches import Logits
 
 
-def verdicts(logits: Logits, labels: Int[np.ndarray, " n"]) -> Float[np.ndarray, "n 3"]:
-    """All that an Outcome needs of the logits: the prediction, its confidence and the loss."""
+def verdicts(logits: Logits, labels: Int[np.ndarray, " n"]) -> Float[np.ndarray, "n 4"]:
+    """All that an Outcome needs of the logits: prediction, confidence, loss, and label's rank."""
     logs = log_softmax(logits.astype(float), 1)
-    return np.column_stack(
-        [logits.argmax(1), np.exp(logs.max(1)), -logs[np.arange(len(logs)), labels]]
-    )
+    losses, ranks = -logs[np.arange(len(logs)), labels], metrics.label_ranks(logits, labels)
+    return np.column_stack([logits.argmax(1), np.exp(logs.max(1)), losses, ranks])
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Outcome:
     """What a model said about each image of a labelled set."""
 
     dataset: Dataset
-    verdicts: Float[np.ndarray, "n 3"]
+    verdicts: Float[np.ndarray, "n 4"]
 
     @cached_property
     def predictions(self) -> Int[np.ndarray, " n"]:
@@ -45,16 +47,43 @@ class Outcome:
         return float(self.losses.mean())
 
     @property
+    def is_right(self) -> Bool[np.ndarray, " n"]:
+        return self.predictions == self.dataset.labels
+
+    @property
     def accuracy(self) -> float:
-        return float(np.mean(self.predictions == self.dataset.labels))
+        return float(self.is_right.mean())
+
+    @property
+    def accuracy_interval(self) -> list[float]:
+        """Wilson's 95% confidence interval, for the chance in which test images were drawn."""
+        count, z = len(self.dataset), NormalDist().inv_cdf(0.975)
+        centre = self.accuracy * count + z**2 / 2
+        margin = z * math.sqrt(self.accuracy * (1 - self.accuracy) * count + z**2 / 4)
+        return (np.array([centre - margin, centre + margin]) / (count + z**2)).clip(0, 1).tolist()
+
+    @property
+    def top5_accuracy(self) -> float:
+        return float(np.mean(self.verdicts[:, 3] < 5))
+
+    @property
+    def balanced_accuracy(self) -> float:
+        return metrics.balanced_accuracy(self.predictions, self.dataset.labels)
+
+    @property
+    def macro_f1(self) -> float:
+        return metrics.macro_f1(self.predictions, self.dataset.labels)
+
+    @property
+    def ece(self) -> float:
+        """The expected calibration error."""
+        return metrics.calibration_error(self.confidences, self.is_right)
 
     def by_class(self) -> list[dict[str, Any]]:
         """A class's accuracy is its recall. A figure with nothing to count is None."""
-        names, labels = self.dataset.class_names, self.dataset.labels
-        right, true, predicted = (
-            np.bincount(values, minlength=len(names)).tolist()
-            for values in (labels[self.predictions == labels], labels, self.predictions)
-        )
+        names = self.dataset.class_names
+        counts = metrics.class_counts(self.predictions, self.dataset.labels, len(names))
+        right, true, predicted = (values.tolist() for values in counts)
         return [
             {
                 "class": name,

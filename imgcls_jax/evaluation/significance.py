@@ -9,15 +9,15 @@ import numpy as np
 from scipy import stats
 
 
-def summarise(results: Iterable[float]) -> dict[str, Any] | None:
-    """The mean, the standard deviation, and a 95% confidence interval for the mean."""
+def summarise(results: Iterable[float], most: float = 1) -> dict[str, Any] | None:
+    """The mean, the standard deviation, and a 95% interval for the mean, within 0 and `most`."""
     if not (values := list(results)):
         return None
     summary = {"values": values, "mean": statistics.mean(values), "std": None, "interval": None}
     if len(values) > 1:
         mean, std = statistics.mean(values), statistics.stdev(values)
         margin = float(stats.t.ppf(0.975, len(values) - 1) * stats.sem(values))
-        summary |= {"std": std, "interval": [mean - margin, mean + margin]}
+        summary |= {"std": std, "interval": [max(mean - margin, 0), min(mean + margin, most)]}
     return summary
 
 

@@ -22,6 +22,7 @@ def write_report(
     run_figures.curves(folder / "curves.png", run.history, evaluation.best_epoch)
     run_figures.class_accuracy(folder / "class_accuracy.png", evaluation)
     run_figures.confusion(folder / "confusion.png", evaluation)
+    run_figures.reliability(folder / "reliability.png", evaluation)
     run_figures.predictions(folder / "predictions.png", evaluation)
     run_figures.highest_loss(folder / "highest_loss.png", evaluation, hardest)
     run_figures.probabilities(folder / "probabilities.png", evaluation)
@@ -39,6 +40,7 @@ def write_report(
     page = jinja2.Template(template, autoescape=True).render(
         config=run.config,
         overlap=tables.overlap_note(run.config),
+        baseline=tables.baseline_note(summary),
         headline=tables.headline_rows(summary),
         classes=tables.class_rows(summary),
         confused=[("True class", "Taken for", "Images"), *confused],

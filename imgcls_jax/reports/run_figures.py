@@ -10,6 +10,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from rich.cells import cell_len
 from scipy.special import softmax
 
+from imgcls_jax import metrics
 from imgcls_jax.data.batch import Augmentation, make_batch
 from imgcls_jax.data.dataset import Dataset
 from imgcls_jax.evaluation.evaluate import Evaluation
@@ -83,6 +84,25 @@ def confusion(path: Path, outcome: Outcome) -> None:
             ink = "white" if shares[row, column] > 0.35 else "black"
             text = str(counts[row, column])
             axes.text(column, row, text, ha="center", va="center", color=ink, fontsize=7.5)
+
+
+def reliability(path: Path, outcome: Outcome) -> None:
+    """A reliability diagram. A calibrated model's points lie on the diagonal."""
+    counts, expected, right = metrics.calibration_bins(outcome.confidences, outcome.is_right)
+    used, edges = counts > 0, np.linspace(0, 1, len(counts) + 1)
+    with figure(path, 9, 3.6) as drawing:
+        axes, histogram = drawing.subplots(1, 2, sharex=True)
+        axes.plot((0, 1), (0, 1), color="grey", linestyle=":", label="perfectly calibrated")
+        points = expected[used] / counts[used], right[used] / counts[used]
+        axes.plot(*points, marker="o", ms=4, color=BLUE, label="this model")
+        title = f"Reliability diagram: ECE {outcome.ece:.1%}"
+        axes.set(title=title, xlabel="confidence", ylabel="accuracy")
+        axes.legend(frameon=False)
+        histogram.stairs(counts, edges, fill=True, color=BLUE)
+        histogram.set(title="Test images in each bin", xlabel="confidence")
+        histogram.yaxis.set_major_locator(MaxNLocator(5, integer=True))
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_formatter(PercentFormatter(1))
 
 
 def predictions(path: Path, outcome: Outcome) -> None:

@@ -1,5 +1,6 @@
 """Results as plain text."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -31,17 +32,41 @@ def overlap_note(config: dict[str, Any]) -> str:
 
 
 def headline_rows(result: dict[str, Any]) -> list[tuple[str, str]]:
-    with_tta = result.get("test_accuracy_tta")
-    return [
-        ("Test images", f"{result['test_images']:,}"),
-        ("Loss", f"{result['test_loss']:.4f}"),
-        ("Accuracy", percent(result["test_accuracy"])),
-        *([] if with_tta is None else [("Accuracy with TTA", percent(with_tta))]),
-        ("Parameters", f"{result['parameters']:,}"),
-        ("Size (Mibit)", f"{result['size_mibit']:.3f}"),
-        ("Score", f"{result['score']:.2f}"),
-        ("Epoch scored", str(result["best_epoch"])),
+    """Without the metrics that `result` lacks."""
+
+    def interval(ends: list[float]) -> str:
+        return " to ".join(f"{end:.1%}" for end in ends)
+
+    rows: list[tuple[str, str, Callable[[Any], str]]] = [
+        ("Test images", "test_images", "{:,}".format),
+        ("Loss", "test_loss", "{:.4f}".format),
+        ("Accuracy", "test_accuracy", percent),
+        ("95% interval", "test_accuracy_interval", interval),
+        ("Accuracy with TTA", "test_accuracy_tta", percent),
+        ("Top-5 accuracy", "test_top5_accuracy", percent),
+        ("Balanced accuracy", "test_balanced_accuracy", percent),
+        ("Macro F1", "test_macro_f1", "{:.4f}".format),
+        ("Macro AUC", "test_auc", "{:.4f}".format),
+        ("Calibration error (ECE)", "test_ece", percent),
+        ("Parameters", "parameters", "{:,}".format),
+        ("Size (Mibit)", "size_mibit", "{:.3f}".format),
+        ("Score", "score", "{:.2f}".format),
+        ("Epoch scored", "best_epoch", str),
     ]
+    return [(title, show(result[key])) for title, key, show in rows if result.get(key) is not None]
+
+
+def baseline_note(result: dict[str, Any]) -> str:
+    """A warning if the accuracy is no more than the largest class's share, or within chance."""
+    largest = max(result["by_class"], key=lambda row: row["images"])
+    share, accuracy = largest["images"] / result["test_images"], result["test_accuracy"]
+    if share == 1 or result.get("test_accuracy_interval", [accuracy])[0] > share:
+        return ""
+    verdict = "no better" if accuracy <= share else "not clearly better"
+    return (
+        f"Warning: the model is {verdict} than always predicting the largest class, "
+        f"{largest['class']!r}, which would have an accuracy of {share:.2%}."
+    )
 
 
 def class_rows(result: dict[str, Any]) -> list[tuple[str, ...]]:
@@ -53,4 +78,5 @@ def class_rows(result: dict[str, Any]) -> list[tuple[str, ...]]:
 
 
 def result_text(result: dict[str, Any]) -> str:
-    return f"{table(class_rows(result))}\n\n{table(headline_rows(result))}"
+    parts = table(class_rows(result)), table(headline_rows(result)), baseline_note(result)
+    return "\n\n".join(filter(None, parts))

@@ -68,7 +68,7 @@ def fingerprint(
         return call_update(trainer.optimizer, arguments, value=loss, grad_fn=lambda x, *_: x)
 
     def loss(logits: Array, labels: Array) -> Any:
-        return jax.value_and_grad(lambda logits: experiment.loss(logits, labels).sum())(logits)
+        return jax.value_and_grad(lambda logits: trainer.loss(logits, labels).sum())(logits)
 
     # These two settings are compared by value, and what they do depends on the device.
     anywhere = replace(trainer, experiment=replace(experiment, precision="float32", accumulate=1))

@@ -13,8 +13,8 @@ import numpy as np
 import optax
 from jaxtyping import Int
 
-from imgcls_jax import samplers
-from imgcls_jax.data.batch import Batch, make_batch, rescale
+from imgcls_jax import losses, samplers
+from imgcls_jax.data.batch import Batch, PerExample, make_batch, rescale
 from imgcls_jax.data.dataset import Images, Read, reader
 from imgcls_jax.errors import UserError
 from imgcls_jax.experiment import Experiment
@@ -32,6 +32,7 @@ class Trainer:
 
     experiment: Experiment
     model: nn.Module
+    loss: PerExample
     schedule: optax.Schedule
     optimizer: optax.GradientTransformation
     read: Read
@@ -55,7 +56,7 @@ class Trainer:
         return make_train_step(
             self.model,
             self.optimizer,
-            loss=self.experiment.loss,
+            loss=self.loss,
             objective=self.experiment.objective,
             metrics=self.experiment.metrics,
             augment=self.experiment.augment,
@@ -137,7 +138,7 @@ def _sample(experiment: Experiment, labels: np.ndarray, epoch: int) -> Int[np.nd
 def make_trainer(
     experiment: Experiment, images: Images, labels: Int[np.ndarray, " n"], num_classes: int
 ) -> Trainer:
-    count = len(_sample(experiment, labels, epoch=0))
+    count = len(sampled := _sample(experiment, labels, epoch=0))
     everything = math.ceil(count / experiment.accumulate) * experiment.accumulate
     batch_size = min(experiment.batch_size, everything)
     steps_per_epoch = math.ceil(count / batch_size)
@@ -145,6 +146,8 @@ def make_trainer(
     return Trainer(
         experiment=experiment,
         model=experiment.model(num_classes=num_classes),
+        # Of the sampled images, so that a balanced sampler's classes are not balanced twice.
+        loss=losses.with_counted_classes(experiment.loss, labels[sampled], num_classes),
         schedule=schedule,
         optimizer=experiment.optimizer(schedule),
         read=reader(images),

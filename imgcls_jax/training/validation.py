@@ -82,7 +82,7 @@ class Validator:
         def per_image(logits: np.ndarray, at: slice) -> np.ndarray:
             wanted = self._labels[at]
             pair = jax.device_put(logits), jax.nn.one_hot(wanted, logits.shape[1])
-            loss, *others = (f(*pair) for f in (experiment.loss, *experiment.metrics.values()))
+            loss, *others = (f(*pair) for f in (self._trainer.loss, *experiment.metrics.values()))
             kept = [logits] if experiment.validation_metrics else []  # they can be large
             return np.column_stack([loss, logits.argmax(1) == wanted, *others, *kept])
 

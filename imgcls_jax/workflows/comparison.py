@@ -84,7 +84,7 @@ def compare(*folders: str | Path, out: str | Path | None = None) -> dict[str, An
                 "runs": [str(entry.folder) for entry in group],
                 "validation_accuracy": summarise(_validation(group).values()),
                 "test_accuracy": summarise(_results(group, "test_accuracy")),
-                "score": summarise(_results(group, "score")),
+                "score": summarise(_results(group, "score"), most=100),
                 "p_value": _p_value(best, group, len(rivals)) if place else None,
             }
             for place, (key, group) in enumerate(rivals.items())
