@@ -12,6 +12,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array
 
 from imgcls_jax.errors import UserError
+from imgcls_jax.models.families import relative_depths
 from imgcls_jax.models.patterns import first_matches
 
 Optimizer = Callable[[optax.Schedule], optax.GradientTransformation]
@@ -100,6 +101,22 @@ def grouped(groups: Mapping[str, Optimizer]) -> Optimizer:
     return partial(_grouped, groups)
 
 
+def layer_decay(optimizer: Optimizer, first: float = 0.05) -> Optimizer:
+    """Layer-wise rate decay for `models.pretrained` (Clark et al., 2020, arXiv:2003.10555).
+
+    Early layers hold the most general features, so fine-tuning should change them least.
+
+    Args:
+        optimizer: The one that trains.
+        first: The share of the learning rate that the backbone's stem gets. It rises by the same
+            factor from each block to the next, to the whole rate after the last block.
+
+    Returns:
+        An optimizer, for `Experiment(optimizer=...)` or for the other functions here.
+    """
+    return partial(_layer_decay, optimizer, first)
+
+
 def averaged(optimizer: Optimizer, decay: float = 0.99) -> Optimizer:
     """Also keep an exponential moving average (EMA) of the parameters, and score that.
 
@@ -144,6 +161,22 @@ def _grouped(
         return unflatten_dict(matches)
 
     return optax.partition({name: make(schedule) for name, make in groups.items()}, labels)
+
+
+def _layer_decay(
+    optimizer: Optimizer, first: float, schedule: optax.Schedule
+) -> optax.GradientTransformation:
+    def decayed(updates: Any, _: Any) -> Any:
+        if "backbone" not in updates:
+            raise UserError("layer_decay needs a model from models.pretrained.")
+        body = updates["backbone"]
+        scaled_body = {
+            name: optax.tree.scale(first ** (1 - depth), body[name])
+            for name, depth in relative_depths(body).items()
+        }
+        return updates | {"backbone": scaled_body}
+
+    return optax.chain(optimizer(schedule), optax.stateless(decayed))
 
 
 class Average(NamedTuple):

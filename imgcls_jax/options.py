@@ -8,6 +8,7 @@ from imgcls_jax.errors import UserError
 
 LARGEST_IMAGE_SIZE = 4096
 
+Fit = Literal["stretch", "crop", "pad"]
 TTA = Literal["off", "flip", "flip_and_shift"]
 Precision = Literal["auto", "float32", "bfloat16"]
 Schema = Literal["standard", "landmark"]
@@ -51,9 +52,9 @@ class ReadOptions:
         return None if self.ignores_splits else self.split_key
 
 
-def check_image_size(size: int | None) -> None:
+def check_image_size(size: int | None, flag: str = "--image-size") -> None:
     if size is not None and not 1 <= size <= LARGEST_IMAGE_SIZE:
-        raise UserError(f"--image-size must be from 1 to {LARGEST_IMAGE_SIZE}, not {size}.")
+        raise UserError(f"{flag} must be from 1 to {LARGEST_IMAGE_SIZE}, not {size}.")
 
 
 class MethodsAsSettings:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,6 @@ from imgcls_jax.runtime import terminal
 MAX_BYTES = 256 * 2**20  # of one image file or record
 DENIED = "cannot be read: you lack the permission"
 
-Item = TypeVar("Item")
 
 _FAULTS_OF_A_FILE = (
     *(errno.ENOENT, errno.EACCES, errno.EPERM, errno.EISDIR, errno.ENOTDIR),
@@ -93,7 +92,7 @@ def refuse_if_drive_failed(error: Exception, name: object) -> None:
         raise UserError(message) from error
 
 
-def set_aside(items: Iterable[Item | Problem], problems: list[Problem]) -> Iterator[Item]:
+def set_aside[Item](items: Iterable[Item | Problem], problems: list[Problem]) -> Iterator[Item]:
     """Pass on the good items, and append the rest to `problems`."""
     for item in items:
         if isinstance(item, Problem):

@@ -1,8 +1,10 @@
 """The networks. Each is built with `num_classes=`, takes `(images, *, train)` and gives logits."""
 
 from imgcls_jax.models.convnets import FashionCNN, LandmarkCNN, SimpleCNN, SmallCNN
+from imgcls_jax.models.convnext import ConvNeXt
+from imgcls_jax.models.loading import load_pretrained
 from imgcls_jax.models.mlp import MLP
-from imgcls_jax.models.pretrained import load_pretrained
+from imgcls_jax.models.named import pretrained
 from imgcls_jax.models.resnet import CifarResNet, ResNet, ResNet18, ResNet50
 from imgcls_jax.models.tiny import TinyNet, fold_norms
 from imgcls_jax.models.vgg import VGGLike
@@ -13,6 +15,7 @@ from imgcls_jax.models.wide_resnet import WideResNet
 __all__ = [
     "MLP",
     "CifarResNet",
+    "ConvNeXt",
     "FashionCNN",
     "LandmarkCNN",
     "ResNet",
@@ -27,5 +30,6 @@ __all__ = [
     "WideResNet",
     "fold_norms",
     "load_pretrained",
+    "pretrained",
     "whiten",
 ]

@@ -1,5 +1,6 @@
 """The vision transformer, with timm's layout and names."""
 
+from collections.abc import Callable
 from functools import partial
 
 import flax.linen as nn
@@ -14,24 +15,33 @@ from imgcls_jax.models.stochastic_depth import drop_path, drop_rates
 Tokens = Float[Array, "n tokens width"]
 
 dense = partial(layers.Dense, kernel_init=nn.initializers.glorot_uniform())
-norm = partial(nn.LayerNorm, epsilon=1e-6)
 
 
 class EncoderBlock(nn.Module):
     heads: int
     hidden: int
     drop_rate: float
+    layer_scale: bool
+    norm: Callable[..., nn.Module]
 
     @nn.compact
-    def __call__(self, x: Tokens, train: bool) -> Tokens:
+    def __call__(self, x: Tokens, train: bool, wanted: int | None = None) -> Tokens:
+        """Only the first `wanted` tokens are computed, which saves most of a last block's work."""
         count, length, width = x.shape
-        qkv = dense(3 * width, name="attn_qkv")(norm(name="norm1")(x))
+        qkv = dense(3 * width, name="attn_qkv")(self.norm(name="norm1")(x))
         query, key, value = jnp.unstack(qkv.reshape(count, length, 3, self.heads, -1), axis=2)
+        x, query = x[:, :wanted], query[:, :wanted]
         attended = jax.nn.dot_product_attention(query, key, value).reshape(x.shape)
-        x = x + drop_path(dense(width, name="attn_proj")(attended), self.drop_rate, train)
+        x = x + self.branch(dense(width, name="attn_proj")(attended), "ls1_gamma", train)
 
-        y = nn.gelu(dense(self.hidden, name="mlp_fc1")(norm(name="norm2")(x)), approximate=False)
-        return x + drop_path(dense(width, name="mlp_fc2")(y), self.drop_rate, train)
+        y = dense(self.hidden, name="mlp_fc1")(self.norm(name="norm2")(x))
+        y = dense(width, name="mlp_fc2")(nn.gelu(y, approximate=False))
+        return x + self.branch(y, "ls2_gamma", train)
+
+    def branch(self, y: Tokens, name: str, train: bool) -> Tokens:
+        if self.layer_scale:
+            y *= self.param(name, nn.initializers.constant(1e-5), y.shape[-1:])
+        return drop_path(y, self.drop_rate, train)
 
 
 class ViT(nn.Module):
@@ -40,7 +50,7 @@ class ViT(nn.Module):
     It takes images of any size. Sides that are no multiple of `patch` are padded with zeros.
 
     Attributes:
-        num_classes: The number of logits. An experiment takes it from the data.
+        num_classes: The number of logits. With 0, it returns its pooled features.
         patch: The side of a patch, in pixels. 4 suits images of 32x32.
         width: The size of a token. ViT-S has 384 and ViT-B 768.
         depth: The number of encoder blocks.
@@ -48,6 +58,10 @@ class ViT(nn.Module):
         mlp_ratio: How many times wider than a token each block's hidden layer is.
         class_token: Classify by a learned extra token. Otherwise, by the mean of all tokens.
         stochastic_depth: The chance that training skips the last block. Earlier ones have less.
+        layer_scale: Give each block's branches a learned gain, as DeiT III and DINOv2 do.
+        registers: More learned tokens, which nothing reads (Darcet et al., arXiv:2309.16588).
+        distilled: Classify by a second learned token too, as a distilled DeiT does.
+        clip: Normalise the tokens before the first block, with CLIP's epsilon throughout.
     """
 
     num_classes: int
@@ -58,6 +72,15 @@ class ViT(nn.Module):
     mlp_ratio: float = 4
     class_token: bool = True
     stochastic_depth: float = 0
+    layer_scale: bool = False
+    registers: int = 0
+    distilled: bool = False
+    clip: bool = False
+
+    @property
+    def extra_tokens(self) -> int:
+        """Those that come before the patches."""
+        return self.class_token + self.distilled + self.registers
 
     @nn.compact
     def __call__(self, images: Float[Array, "n h w c"], *, train: bool) -> Float[Array, "n k"]:
@@ -66,13 +89,22 @@ class ViT(nn.Module):
         side = (self.patch, self.patch)
         x = layers.Conv(self.width, side, strides=side, name="patch_embed_proj")(images)
         x = x.reshape(len(x), -1, self.width)
-        if self.class_token:
-            token = self.param("cls_token", nn.initializers.zeros, (1, 1, self.width))
-            x = jnp.concatenate([jnp.repeat(token, len(x), axis=0), x], axis=1)
+        counts = {"reg": self.registers, "dist": self.distilled, "cls": self.class_token}
+        for name, count in counts.items():
+            if count:
+                tokens = self.param(
+                    f"{name}_token", nn.initializers.zeros, (1, int(count), self.width)
+                )
+                x = jnp.concatenate([jnp.repeat(tokens, len(x), axis=0), x], axis=1)
         x = x + self.param("pos_embed", nn.initializers.normal(0.02), (1, *x.shape[1:]))
+        norm = partial(nn.LayerNorm, epsilon=1e-5 if self.clip else 1e-6)
+        x = norm(name="norm_pre")(x) if self.clip else x
 
-        hidden = round(self.mlp_ratio * self.width)
+        hidden, read = round(self.mlp_ratio * self.width), self.class_token + self.distilled or None
         for number, rate in enumerate(drop_rates(self.stochastic_depth, self.depth)):
-            x = EncoderBlock(self.heads, hidden, rate, name=f"blocks_{number}")(x, train)
-        features = norm(name="norm")(x[:, 0] if self.class_token else x.mean(1))
-        return dense(self.num_classes, name="head")(features)
+            name, is_last = f"blocks_{number}", number == self.depth - 1
+            block = EncoderBlock(self.heads, hidden, rate, self.layer_scale, norm, name=name)
+            x = block(x, train, read if is_last else None)
+        x = x if read else x[:, self.extra_tokens :].mean(1)
+        x = norm(name="norm")(x).reshape(len(x), -1)
+        return dense(self.num_classes, name="head")(x) if self.num_classes else x

@@ -49,9 +49,6 @@ def accumulate_gradients(
 def _only_after(totals: Any, batch: Batch) -> Batch:
     """The same batch, which XLA cannot start on before it has computed `totals`.
 
-    Without this, XLA runs unrolled micro-batches side by side, and saves no memory. It can become
-    an `optimization_barrier` once jax 0.10 is dropped, whose CPU scheduler ignores those. Until
-    then it is a real dependency: the images become NaN if the gradients already are.
+    Without this, XLA runs unrolled micro-batches side by side, and saves no memory.
     """
-    failed = jnp.isnan(sum(x.ravel()[:1].sum() for x in jax.tree.leaves(totals)))
-    return batch.replace(images=jnp.where(failed, jnp.nan, batch.images))
+    return jax.lax.optimization_barrier((totals, batch))[1]

@@ -61,9 +61,16 @@ def test_it_ends_as_it_would_have(stopped, no_report, each_route):
     assert resumed.result["test_loss"] == pytest.approx(unbroken["test_loss"], rel=closely)
 
 
-def test_an_edit_is_still_noticed(stopped):
-    if json.loads((stopped / "config.json").read_text())["versions"]["jax"] != jax.__version__:
+def compare_code_with(folder, monkeypatch):
+    """A resume would not, after any upgrade of flax or optax."""
+    versions = json.loads((folder / "config.json").read_text())["versions"]
+    if versions["jax"] != jax.__version__:
         pytest.skip("only the same jax lowers a step to the same text")
+    monkeypatch.setattr("imgcls_jax.training.fingerprint.version", versions.get)
+
+
+def test_an_edit_is_still_noticed(stopped, monkeypatch):
+    compare_code_with(stopped, monkeypatch)
 
     def flip(key, batch):  # under the same name, so the settings look the same
         return augment.flip(key, batch, alternate=True)
@@ -101,10 +108,11 @@ WITH_EXTRA = replace(
 )
 
 
-def test_an_objective_goes_on_with_its_state(tmp_path, no_report):
+def test_an_objective_goes_on_with_its_state(tmp_path, monkeypatch, no_report):
     """If this says that the training step has changed, raise STEP_VERSION."""
     out = shutil.copytree(Path(__file__).with_name("stopped_with_extra"), tmp_path / "run")
     unbroken = json.loads((out / "unbroken.json").read_text())
+    compare_code_with(out, monkeypatch)
     resumed = run(WITH_EXTRA, out, resume=True)
     closely = 1e-3 if jax.default_backend() == "cpu" else 0.2
     assert resumed.result["test_loss"] == pytest.approx(unbroken["test_loss"], rel=closely)
