@@ -11,6 +11,8 @@ from .cli.train import main as main
 from .cli.train import main_comparison as main_comparison
 from .errors import UserError as UserError
 from .evaluation.evaluate import evaluate as evaluate
+from .evaluation.explain import explain as explain
+from .evaluation.predict import embed as embed
 from .evaluation.predict import predict as predict
 from .experiment import Experiment as Experiment
 from .exporting.stablehlo import export as export

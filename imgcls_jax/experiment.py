@@ -19,8 +19,9 @@ from imgcls_jax.data.record import read_record
 from imgcls_jax.data.splitting import Splits, split
 from imgcls_jax.errors import UserError
 from imgcls_jax.metrics import SetMetric
+from imgcls_jax.models.named import source_of
 from imgcls_jax.optimizers import Optimizer
-from imgcls_jax.options import TTA, MethodsAsSettings, Precision, ReadOptions
+from imgcls_jax.options import TTA, Fit, MethodsAsSettings, Precision, ReadOptions
 
 Initialise = Callable[[dict[str, Any], np.ndarray], dict[str, Any]]
 Finalize = Callable[[nn.Module, dict[str, Any]], tuple[nn.Module, dict[str, Any]]]
@@ -41,7 +42,13 @@ class Experiment(MethodsAsSettings):
     data: str
     """A tfds name, fashion_mnist_sample, a folder of class folders, a CSV, an .npz or TFRecords."""
     image_size: int | None = None
-    """Resize images to this many pixels a side. None: their own size if they share one, or 64."""
+    """Pixels a side. None: a pretrained network's own, or else the images' if all agree, or 64."""
+    image_height: int | None = None
+    """In place of `image_size`, for images that are not square."""
+    image_width: int | None = None
+    """Likewise."""
+    fit: Fit | None = None
+    """How an image of another shape gets this one. None: as in pretraining, or else stretch."""
     train_size: int | None = None
     """Train on a stratified subset of this many images."""
     validation: float = 0.1
@@ -123,7 +130,7 @@ class Experiment(MethodsAsSettings):
             `train`, `validation` and `test`, each with `images()`, `labels` and `class_names`.
         """
         return split(
-            load_dataset(self.data, self.reading, self.image_size),
+            load_dataset(self.data, self.reading, *self.resizing()),
             validation=self.validation,
             train_size=self.train_size,
             seed=self.seed,
@@ -132,6 +139,16 @@ class Experiment(MethodsAsSettings):
             leave_out=self.left_out(),
             earlier_runs={str(run): read_record(run) for run in self.earlier_runs()},
         )
+
+    def resizing(self) -> tuple[tuple[int, int] | None, Fit]:
+        """The images' height and width, or None if the data decides them, and their `fit`."""
+        source = source_of(self.model)
+        sides, fit = source.resizing() if source else ((0, 0), None)
+        height = self.image_height or self.image_size or sides[0]
+        width = self.image_width or self.image_size or sides[1]
+        if bool(height) != bool(width):
+            raise UserError("Give both --image-height and --image-width.")
+        return (height, width) if height else None, self.fit or fit or "stretch"
 
     def left_out(self) -> frozenset[str]:
         """The ids that `leave_out` lists."""

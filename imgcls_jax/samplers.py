@@ -4,6 +4,7 @@ A sampler gives the same number of indices in every epoch, and may repeat an ima
 randomness must come from the generator that it is given, so that a resumed run sees the same.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -25,6 +26,22 @@ def shuffled(random: np.random.Generator, labels: Int[np.ndarray, " n"], epoch: 
         Indices into the training set.
     """
     return random.permutation(len(labels))
+
+
+def repeated(
+    random: np.random.Generator, labels: Int[np.ndarray, " n"], epoch: int, *, at_least: int
+) -> Indices:
+    """Whole passes over the images, so that a small set gets as many steps as a larger one.
+
+    Args:
+        random, labels, epoch: As for `shuffled`.
+        at_least: The fewest images in an epoch. A set of that size or more gets one pass.
+
+    Returns:
+        Indices into the training set.
+    """
+    passes = math.ceil(at_least / len(labels))
+    return np.concatenate([random.permutation(len(labels)) for _ in range(max(passes, 1))])
 
 
 def balanced(random: np.random.Generator, labels: Int[np.ndarray, " n"], epoch: int) -> Indices:

@@ -1,17 +1,19 @@
 """The commands of `imgcls`. Their docstrings are the help text."""
 
-import json
 import re
-import sys
 from dataclasses import dataclass, field
+from itertools import starmap
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from tyro.conf import Positional, arg
 
-from imgcls_jax.cli.output import report
+from imgcls_jax.cli.output import print_rows, report
 from imgcls_jax.options import TTA, ReadOptions, Schema
 from imgcls_jax.runtime import files, terminal
+
+if TYPE_CHECKING:
+    from imgcls_jax import Run
 
 RunFolder = Annotated[Positional[Path], arg(metavar="RUN", help="The run's folder.")]
 Data = Annotated[
@@ -41,6 +43,11 @@ class OnImages(Reading):
 
 
 @dataclass(frozen=True)
+class Train:
+    """Train a pretrained network on your images. It has its own flags: see imgcls train --help."""
+
+
+@dataclass(frozen=True)
 class Evaluate(Reading):
     """Score a run's best checkpoint: loss, accuracy, size and score."""
 
@@ -61,38 +68,88 @@ class Evaluate(Reading):
 
 
 @dataclass(frozen=True)
-class Predict(Reading):
-    """Classify images, and print a CSV with the columns id, label and confidence."""
-
+class OnNewImages(Reading):
     run: RunFolder
     paths: Annotated[Positional[tuple[str, ...]], arg(metavar="PATH...")]
     """Images, folders or TFRecords."""
+
+    def open(self) -> "Run":
+        from imgcls_jax import open_run
+        from imgcls_jax.runtime.process import prepare_process
+
+        prepare_process()
+        return open_run(self.run)
+
+
+@dataclass(frozen=True)
+class Predict(OnNewImages):
+    """Classify images, and print a CSV with the columns id, label and confidence."""
+
     top_k: int = 1
     """Add the runners-up as label_2, confidence_2 and so on."""
     tta: TTA = "off"
     """Test-time augmentation: average the logits over mirrored or shifted copies."""
 
     def execute(self) -> None:
-        from imgcls_jax import open_run, predict
-        from imgcls_jax.runtime.process import prepare_process
-        from imgcls_jax.runtime.text import csv_line
+        from imgcls_jax import predict
 
-        prepare_process()
-        run = open_run(self.run)
-        predictions = predict(
-            run, *self.paths, top_k=self.top_k, tta=self.tta, reading=self.reading
-        )
-        for index, prediction in enumerate(predictions):
+        def row_of(prediction: Any) -> dict[str, object]:
             row: dict[str, object] = {"id": prediction.id}
             for rank, label in enumerate(prediction.labels):
                 suffix = f"_{rank + 1}" if rank else ""
                 row[f"label{suffix}"] = label
                 row[f"confidence{suffix}"] = round(prediction.confidences[rank], 6)
-            if self.json:
-                print(json.dumps(row))
-            else:
-                header = "" if index else csv_line(row)
-                sys.stdout.write(terminal.printable(header + csv_line(row.values())))
+            return row
+
+        predictions = predict(
+            self.open(), *self.paths, top_k=self.top_k, tta=self.tta, reading=self.reading
+        )
+        print_rows(map(row_of, predictions), self.json)
+
+
+@dataclass(frozen=True)
+class Embed(OnNewImages):
+    """Print a CSV of embeddings: each image's id, and what the model's last layer gets."""
+
+    def execute(self) -> None:
+        from imgcls_jax import embed
+
+        def row_of(id: str, vector: Any) -> dict[str, object]:
+            values = [float(f"{x:.7g}") for x in vector.tolist()]
+            columns = {f"embedding_{place}": x for place, x in enumerate(values)}
+            return {"id": id, **({"embedding": values} if self.json else columns)}
+
+        print_rows(
+            starmap(row_of, embed(self.open(), *self.paths, reading=self.reading)), self.json
+        )
+
+
+@dataclass(frozen=True)
+class Explain(OnNewImages):
+    """Draw the parts of each image that its prediction rests on, and print a CSV of the files."""
+
+    label: str | None = None
+    """The class to explain. None: the one that is predicted."""
+    steps: int = 7
+    """A box covers one part of the image at a time, in this many steps each way."""
+    out: Path | None = None
+    """A new folder for the pictures. None: runs/explain/TIME."""
+
+    def execute(self) -> None:
+        from imgcls_jax import explain
+        from imgcls_jax.reports.explanations import draw_explanations
+
+        def row_of(number: int, found: Any) -> dict[str, object]:
+            stem = re.sub(r"\W+", "_", Path(found.id).stem)[:40]
+            draw_explanations(path := out / f"{number}_{stem}.png", [found], inches=3)
+            row = {"id": found.id, "label": found.label, "confidence": round(found.confidence, 6)}
+            return row | {"picture": str(path)}
+
+        explanations = explain(
+            self.open(), *self.paths, label=self.label, steps=self.steps, reading=self.reading
+        )
+        with files.new_folder(self.out, "explain") as out:
+            print_rows(starmap(row_of, enumerate(explanations, start=1)), self.json)
 
 
 @dataclass(frozen=True)

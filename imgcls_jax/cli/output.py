@@ -6,7 +6,7 @@ import os
 import sys
 import sysconfig
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stderr
 from itertools import dropwhile
 from pathlib import Path
@@ -17,6 +17,7 @@ import tyro
 from imgcls_jax.cli import flag_errors
 from imgcls_jax.errors import Interrupted, UserError, memory_explained
 from imgcls_jax.runtime import terminal
+from imgcls_jax.runtime.text import csv_line
 
 
 def parse(spec: Any, args: list[str] | None = None, **options: Any) -> Any:
@@ -34,6 +35,16 @@ def parse(spec: Any, args: list[str] | None = None, **options: Any) -> Any:
 
 def report(result: Any, as_text: Callable[[Any], str], as_json: bool) -> None:
     print(json.dumps(result, indent=2) if as_json else terminal.printable(as_text(result)))
+
+
+def print_rows(rows: Iterable[dict[str, object]], as_json: bool) -> None:
+    """As they come: a CSV, or a line of JSON for each."""
+    for index, row in enumerate(rows):
+        if as_json:
+            print(json.dumps(row))
+        else:
+            header = "" if index else csv_line(row)
+            sys.stdout.write(terminal.printable(header + csv_line(row.values())))
 
 
 @contextmanager

@@ -69,16 +69,20 @@ def _main(defaults: Flags, variants: Variants, args: list[str] | None, script: P
     if args is None and Path(sys.argv[0]).stem.endswith("kernel_launcher"):
         args = []  # in a notebook, the command line is the kernel's
     with plain_errors():
-        flags = parse(Flags, args, default=defaults)
-        flags.job.join()
-        try:
-            result, as_text = _execute(flags, variants, script)
-        except Interrupted as stop:
-            command = _resuming_command(flags, stop.folder, args)
-            terminal.say(f"Stopped. To go on from the latest checkpoint:\n  {command}")
-            raise
-        if cluster.is_main_process():
-            report(result, as_text, flags.json)
+        execute(parse(Flags, args, default=defaults), variants, args, script)
+
+
+def execute(flags: Flags, variants: Variants, args: list[str] | None, script: Path | None) -> None:
+    """Do what the flags ask, and print the result, or else how to resume."""
+    flags.job.join()
+    try:
+        result, as_text = _work(flags, variants, script)
+    except Interrupted as stop:
+        command = _resuming_command(flags, stop.folder, args)
+        terminal.say(f"Stopped. To go on from the latest checkpoint:\n  {command}")
+        raise
+    if cluster.is_main_process():
+        report(result, as_text, flags.json)
 
 
 def _resuming_command(flags: Flags, folder: Path, args: list[str] | None) -> str:
@@ -87,7 +91,7 @@ def _resuming_command(flags: Flags, folder: Path, args: list[str] | None) -> str
     return shlex.join([*sys.orig_argv, *more]) if args is None else f"args={[*args, *more]}"
 
 
-def _execute(flags: Flags, variants: Variants, script: Path | None) -> tuple[Any, Callable]:
+def _work(flags: Flags, variants: Variants, script: Path | None) -> tuple[Any, Callable]:
     experiment, out = flags.experiment, flags.out and flags.out.expanduser()
     if flags.range_test:
         if flags.resume or flags.job != Job():

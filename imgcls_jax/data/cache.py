@@ -6,20 +6,21 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast, get_args
 
 import numpy as np
 import PIL
 import pillow_heif
 
 from imgcls_jax.data.dataset import UNLABELLED, Dataset, PixelFile
-from imgcls_jax.data.decode import Decoded, Shape, choose_bits, choose_shape, decode_all
+from imgcls_jax.data.decode import Decoded, Shape, Size, choose_bits, choose_shape, decode_all
 from imgcls_jax.data.identity import group_together, kinship
 from imgcls_jax.data.image import UnknownDepth
 from imgcls_jax.data.source import DENIED, Problem, Source, list_problems, name_classes, set_aside
 from imgcls_jax.errors import UserError
-from imgcls_jax.options import ReadOptions
+from imgcls_jax.options import Fit, ReadOptions
 from imgcls_jax.runtime import files, terminal
 
 VERSION = 3  # raise it whenever a reader would now give other pixels, labels or problems
@@ -29,26 +30,34 @@ def cached(
     name: str,
     source: Source,
     reading: ReadOptions,
-    size: int | Shape | None,
+    size: Size,
     bits: int | None = None,
+    fit: Fit = "stretch",
 ) -> Dataset:
     """`bits` is the depth of any 16-bit files. Without it, the data's own is found."""
     key = _hash([name, replace(reading, skip_bad=False), os.getuid()])  # each copy is private
     versions = VERSION, PIL.__version__, pillow_heif.__version__
     current = files.data_folder() / "decoded" / key / _hash([*versions, *map(_stamp, source.files)])
-    if not isinstance(size, tuple):
-        side, note = size, current / f"shape-for-{size}.json"
-        size = tuple(_remembered(note, lambda: choose_shape(source.read(), side)))
+    if not isinstance(size, tuple) or len(size) == 2:
+        side, sides = (size[0], size) if isinstance(size, tuple) else (size, ())
+        note = current / f"shape-for-{side}.json"
+        chosen = _remembered(note, lambda: choose_shape(source.read(), side))
+        size = (*(sides or chosen[:2]), chosen[2])
+    decoded = partial(_decoded, current, name, source, cast(Shape, size), fit)
     if not (current / "bits.json").exists():
         with suppress(UnknownDepth):  # most data has no 16-bit file, and is read only once
-            return _decoded(current, name, source, size, None)
+            return decoded(None)
     own_bits = _remembered(current / "bits.json", lambda: choose_bits(source.read()))
-    return _decoded(current, name, source, size, bits or own_bits)
+    return decoded(bits or own_bits)
 
 
-def _decoded(current: Path, name: str, source: Source, shape: Shape, bits: int | None) -> Dataset:
+def _decoded(
+    current: Path, name: str, source: Source, shape: Shape, fit: Fit, bits: int | None
+) -> Dataset:
     # The format takes nothing but numbers, since this folder may be deleted.
-    folder = current / "{:d}x{:d}x{:d}x{:d}".format(*shape, bits or 0)
+    folder = current / "{:d}x{:d}x{:d}x{:d}x{:d}".format(
+        *shape, bits or 0, get_args(Fit).index(fit)
+    )
     if not _is_whole(folder):
         with files.lock_directory(current):  # of processes that start together, one decodes
             # Listed first: a machine that our lock does not reach may finish `folder` at any time.
@@ -57,7 +66,7 @@ def _decoded(current: Path, name: str, source: Source, shape: Shape, bits: int |
                 for outdated in existing:
                     shutil.rmtree(outdated, ignore_errors=True)
                 with files.built_once(folder) as draft:
-                    _write(draft, decode_all(source.read(), shape, bits), source, name)
+                    _write(draft, decode_all(source.read(), shape, bits, fit), source, name)
     return _open(folder, name, shape, bits)
 
 

@@ -21,19 +21,19 @@ Read = Callable[[slice | np.ndarray], UInt8[np.ndarray, "m h w c"]]
 class PixelFile:
     """Raw images, one after another. A memory map would count all that it has read as memory."""
 
-    def __init__(self, path: Path, image_shape: tuple[int, ...]) -> None:
-        self.path, self.image_shape = path, image_shape
+    def __init__(self, path: Path, image_shape: tuple[int, ...], dtype: type = np.uint8) -> None:
+        self.path, self.image_shape, self.dtype = path, image_shape, dtype
         self._file = os.open(path, os.O_RDONLY)  # so it outlives a clean-up of the cache
         weakref.finalize(self, os.close, self._file)
 
     def __reduce__(self) -> tuple:
-        return PixelFile, (self.path, self.image_shape)
+        return PixelFile, (self.path, self.image_shape, self.dtype)
 
     def read(self, rows: Int[np.ndarray, " m"]) -> UInt8[np.ndarray, "m h w c"]:
-        images = np.empty((*np.shape(rows), *self.image_shape), np.uint8)
+        images: np.ndarray = np.empty((*np.shape(rows), *self.image_shape), self.dtype)
         each = images.reshape(-1, *self.image_shape)
         for image, row in zip(each, np.ravel(rows).tolist(), strict=True):
-            if os.preadv(self._file, [image], row * image.size) < image.size:
+            if os.preadv(self._file, [image], row * image.nbytes) < image.nbytes:
                 raise UserError(f"{self.path} was cut short while in use. Try again.")
         return images
 

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, UnidentifiedImageError
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from imgcls_jax.data.identity import Identity, identify
 from imgcls_jax.data.image import (
@@ -28,6 +28,7 @@ from imgcls_jax.data.image import (
     read_image,
 )
 from imgcls_jax.data.source import DENIED, Example, Problem, refuse_if_drive_failed, set_aside
+from imgcls_jax.options import Fit
 from imgcls_jax.runtime import terminal
 from imgcls_jax.runtime.files import digest_of
 
@@ -40,7 +41,7 @@ FRAMES = "has more frames"
 BANDS = "has more bands than the model takes"
 
 Shape = tuple[int, int, int]
-Result = TypeVar("Result")
+Size = int | tuple[int, int] | Shape | None  # a side, both, or the channels too. None: to be chosen
 
 
 class Decoded(NamedTuple):
@@ -84,13 +85,13 @@ def choose_bits(items: Iterable[Example | Problem]) -> int:
 
 
 def decode_all(
-    items: Iterable[Example | Problem], shape: Shape, bits: int | None = None
+    items: Iterable[Example | Problem], shape: Shape, bits: int | None = None, fit: Fit = "stretch"
 ) -> Iterator[Decoded | Problem]:
     """`bits` is the depth of 16-bit files, or FULL_RANGE. Without it, one raises UnknownDepth."""
-    return map_examples(partial(_decode, shape=shape, bits=bits), items)
+    return map_examples(partial(_decode, shape=shape, bits=bits, fit=fit), items)
 
 
-def map_examples(
+def map_examples[Result](
     function: Callable[[Example], Result], items: Iterable[Example | Problem]
 ) -> Iterator[Result | Problem]:
     """In order, and only a little ahead of the consumer. A failure is a Problem.
@@ -110,7 +111,7 @@ def map_examples(
             return
 
 
-def _on_every_core(
+def _on_every_core[Result](
     function: Callable[[Example], Result], items: Iterable[Example | Problem]
 ) -> Iterator[Result | Problem]:
     def work(chunk: list[Example | Problem]) -> list[Result | Problem]:
@@ -127,16 +128,14 @@ def _on_every_core(
             yield from future.result()
 
 
-def _decode(example: Example, shape: Shape, bits: int | None) -> Decoded:
+def _decode(example: Example, shape: Shape, bits: int | None, fit: Fit) -> Decoded:
     content, (height, width, channels) = read_image(example), shape
     bands = content.shape[2] if isinstance(content, np.ndarray) else None
     if isinstance(content, np.ndarray) and bands == channels:
         pixels = content
         if content.shape != shape:  # band by band, or Pillow would take the last for transparency
             planes = map(Image.fromarray, np.moveaxis(content, 2, 0))
-            pixels = np.dstack(
-                [x.resize((width, height), Image.Resampling.BILINEAR) for x in planes]
-            )
+            pixels = np.dstack([_fitted(x, (width, height), fit) for x in planes])
         return Decoded(example, pixels, identify(example, content, None, content))
     if channels not in (1, 3):
         raise ValueError(f"does not have the {channels} bands of the training images")
@@ -146,10 +145,24 @@ def _decode(example: Example, shape: Shape, bits: int | None) -> Decoded:
     opened.draft(None, (max(height, width),) * 2)
     image, identity = cleaned(example, content, opened, bits)
     if image.size != (width, height):
-        image = image.resize((width, height), Image.Resampling.BILINEAR)
+        image = _fitted(image, (width, height), fit)
     if image.mode != (mode := "L" if channels == 1 else "RGB"):
         image = image.convert(mode)
     return Decoded(example, np.asarray(image).reshape(shape), identity, remark)
+
+
+def _fitted(image: Image.Image, size: tuple[int, int], fit: Fit) -> Image.Image:
+    """A crop takes the largest part of that shape from the middle. Padding is black."""
+    if fit == "crop":
+        return ImageOps.fit(image, size, Image.Resampling.BILINEAR)
+    if fit == "stretch":
+        return image.resize(size, Image.Resampling.BILINEAR)
+    scale = min(size[0] / image.width, size[1] / image.height)
+    width, height = (max(1, round(side * scale)) for side in image.size)  # ImageOps.pad allows 0
+    padded = Image.new(image.mode, size)
+    corner = (size[0] - width) // 2, (size[1] - height) // 2
+    padded.paste(image.resize((width, height), Image.Resampling.BILINEAR), corner)
+    return padded
 
 
 def cleaned(
@@ -178,7 +191,9 @@ def note_frames(count: int) -> None:
         terminal.say(f"Using only the first frame of {count:,} file{'s' * (count > 1)} with more.")
 
 
-def _attempt(function: Callable[[Example], Result], item: Example | Problem) -> Result | Problem:
+def _attempt[Result](
+    function: Callable[[Example], Result], item: Example | Problem
+) -> Result | Problem:
     if isinstance(item, Problem):
         return item
     try:

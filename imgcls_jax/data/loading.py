@@ -8,7 +8,7 @@ from pathlib import Path
 from imgcls_jax.data import walking
 from imgcls_jax.data.cache import cached
 from imgcls_jax.data.dataset import Dataset
-from imgcls_jax.data.decode import BANDS, FRAMES, Shape, note_frames
+from imgcls_jax.data.decode import BANDS, FRAMES, Size, note_frames
 from imgcls_jax.data.formats import (
     catalogue,
     folders,
@@ -23,7 +23,7 @@ from imgcls_jax.data.formats.published import PUBLISHED
 from imgcls_jax.data.labels import without_marks
 from imgcls_jax.data.source import Example, Source, some_of, split_in, split_named
 from imgcls_jax.errors import UserError
-from imgcls_jax.options import ReadOptions, check_image_size
+from imgcls_jax.options import Fit, ReadOptions, check_image_size
 from imgcls_jax.runtime import terminal
 
 SAMPLE = "fashion_mnist_sample"
@@ -31,24 +31,25 @@ _TFDS_NAME = re.compile(r"[a-z]\w*(/[\w.-]+)?(:[\d.*]+)?", re.ASCII)
 
 
 def load_dataset(
-    data: str | Path, reading: ReadOptions | None = None, size: int | Shape | None = None
+    data: str | Path, reading: ReadOptions | None = None, size: Size = None, fit: Fit = "stretch"
 ) -> Dataset:
-    """Every split of `data`, at `size`: pixels a side, a whole shape, or None to choose."""
-    return trusted(load_unchecked(data, reading or ReadOptions(), size))
+    """Every split of `data`, at `size`: pixels a side, both sides, a whole shape, or None."""
+    return trusted(load_unchecked(data, reading or ReadOptions(), size, fit=fit))
 
 
 def load_unchecked(
     data: str | Path,
     reading: ReadOptions,
-    size: int | Shape | None,
+    size: Size,
     bits: int | None = None,
     *,
+    fit: Fit = "stretch",
     download: bool = True,
 ) -> Dataset:
     """`load_dataset`, whatever the doubts. It serves to find a stored run's own images again."""
     check_image_size(None if isinstance(size, tuple) else size)
     name = canonical_name(data)
-    return cached(name, open_source(name, reading, download=download), reading, size, bits)
+    return cached(name, open_source(name, reading, download=download), reading, size, bits, fit)
 
 
 def trusted(dataset: Dataset) -> Dataset:

@@ -10,6 +10,7 @@ import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array
 
+from imgcls_jax.inference.fitting import fitted
 from imgcls_jax.inference.graph import export_portably
 from imgcls_jax.run_folder.run import Run, decoding_of
 from imgcls_jax.runtime import files
@@ -31,13 +32,12 @@ def export(run: Run, out: str | Path) -> dict[str, Any]:
     weights = {name: np.array(array, order="C") for name, array in needed.items()}
 
     def classify(weights: dict[str, Array], images: Array) -> Array:
-        shape = images.shape[0], *run.image_shape
-        resized = jax.image.resize(images.astype(jnp.float32), shape, "bilinear")
+        resized = fitted(images.astype(jnp.float32), run.image_shape, run.fit)
         variables = {  # the graph ignores those that only training uses
             path: weights.get("/".join(path), jnp.zeros(array.shape, array.dtype))
             for path, array in flatten_dict(run.variables).items()
         }
-        return run.forward(unflatten_dict(variables), jnp.round(resized).astype(jnp.uint8))
+        return run.forward(unflatten_dict(variables), resized)
 
     sides = jax.export.symbolic_shape("n, height, width")
     images = jax.ShapeDtypeStruct((*sides, run.image_shape[2]), jnp.uint8)
@@ -45,6 +45,7 @@ def export(run: Run, out: str | Path) -> dict[str, Any]:
     about = {
         "class_names": list(run.class_names),
         "image_shape": list(run.image_shape),
+        "fit": run.fit,
         "bits": decoding_of(run.config)[0],
         "platforms": list(exported.platforms),
         "arguments": [[*sorted(weights), "images"][i] for i in exported.module_kept_var_idx],

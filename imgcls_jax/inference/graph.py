@@ -20,7 +20,7 @@ from imgcls_jax.data.batch import rescale
 from imgcls_jax.errors import UserError
 from imgcls_jax.layers import mode
 
-STABLEHLO_VERSION = "1.13.0"  # the oldest supported jax reads this one
+STABLEHLO_VERSION = "1.13.0"  # every jax from 0.10 on reads this one
 PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 
 Forward = Callable[[dict[str, Any], UInt8[Any, "n h w c"]], Float[Array, "n classes"]]
@@ -136,10 +136,10 @@ def load_graph(graph: Graph) -> Forward:
 
 def _wrap(graph: Graph, variables: Any, image_shape: tuple[int, ...]) -> jax.export.Exported:
     """JAX reads its own wrapper for only six months, so this makes a fresh one for the module."""
-    classes, batch = graph.shapes()[1][1], _any_number_of(image_shape)
+    sides, batch = graph.shapes()[1], _any_number_of(image_shape)
 
     def stand_in(variables: dict[str, Any], images: Array) -> Array:
-        return jnp.zeros((images.shape[0], classes), jnp.float32)
+        return jnp.zeros([images.shape[0] if side < 0 else side for side in sides], jnp.float32)
 
     return dataclasses.replace(
         _export(stand_in, variables, batch, platforms=graph.platforms, keep_unused=True),

@@ -62,13 +62,13 @@ def image_grid(
     captions: Sequence[str],
     colours: Sequence[str] | None = None,
     columns: int = 8,
+    inches: float = 1.25,
 ) -> None:
     """On one set of axes: fifty of their own would take a second to lay out."""
     columns = min(columns, len(images))
     rows = math.ceil(len(images) / columns)
     pitch = 0.94 + 0.15 * max(caption.count("\n") + 1 for caption in captions)
-    width, height = max(columns, 3), rows * pitch + 0.3
-    inches = 1.25
+    width, height = max(columns, 3.75 / inches), rows * pitch + 0.3
     with figure(path, width * inches, height * inches, [title, *captions], layout=None) as drawing:
         axes = drawing.add_axes((0, 0, 1, 1))
         axes.set_axis_off()

@@ -9,7 +9,10 @@ import numpy as np
 from imgcls_jax.data.batch import Augmentation
 from imgcls_jax.data.dataset import Dataset
 from imgcls_jax.evaluation.evaluate import Evaluation
+from imgcls_jax.evaluation.explain import explain_image
+from imgcls_jax.inference.batches import inference_batch_size
 from imgcls_jax.reports import data_figures, run_figures, tables
+from imgcls_jax.reports.explanations import draw_explanations
 from imgcls_jax.run_folder.run import Run
 from imgcls_jax.runtime import files
 
@@ -26,6 +29,7 @@ def write_report(
     run_figures.predictions(folder / "predictions.png", evaluation)
     run_figures.highest_loss(folder / "highest_loss.png", evaluation, hardest)
     run_figures.probabilities(folder / "probabilities.png", evaluation)
+    _explain_mistakes(folder / "explained.png", run, evaluation, hardest)
     data_figures.samples(folder / "samples.png", train)
     if augment:
         run_figures.augmented_samples(folder / "augmented.png", train, augment)
@@ -41,6 +45,7 @@ def write_report(
         config=run.config,
         overlap=tables.overlap_note(run.config),
         baseline=tables.baseline_note(summary),
+        uncertainty=tables.uncertainty_note(summary),
         headline=tables.headline_rows(summary),
         classes=tables.class_rows(summary),
         confused=[("True class", "Taken for", "Images"), *confused],
@@ -49,3 +54,18 @@ def write_report(
         figures={x.stem: base64.b64encode(x.read_bytes()).decode() for x in folder.glob("*.png")},
     )
     files.write_text(run.folder / "report.html", page)
+
+
+def _explain_mistakes(path: Path, run: Run, evaluation: Evaluation, hardest: np.ndarray) -> None:
+    """Few and coarse, since each step of the box costs two predictions."""
+    test, names = evaluation.dataset, run.class_names
+    size = inference_batch_size(test.image_shape, len(test))  # as compiled
+    wrong = hardest[~evaluation.is_right[hardest]][:3]
+    explanations = [
+        explain_image(run, test.ids[i], image, names[evaluation.predictions[i]], 3, size)
+        for i, image in zip(wrong, test.images(wrong), strict=True)
+    ]
+    if explanations:
+        draw_explanations(path, explanations, inches=1.25)
+    else:  # one that is there is of earlier weights
+        path.unlink(missing_ok=True)

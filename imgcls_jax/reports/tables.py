@@ -14,11 +14,12 @@ def percent(fraction: float | None) -> str:
 def run_header(folder: Path, config: dict[str, Any]) -> str:
     counts = ", ".join(f"{count:,} {part}" for part, count in config["images"].items())
     shape = "x".join(map(str, config["preprocessing"]["image_shape"]))
+    start = config.get("pretrained")
     return (
         f"Run:    {folder}\n"
         f"Device: {config['device']}, {config['precision']}, jax {config['versions']['jax']}\n"
         f"Data:   {config['source']}: {counts}; {shape}, {len(config['class_names'])} classes"
-    )
+    ) + ("\nStart:  {source}, licence {licence}".format(**start) if start else "")
 
 
 def overlap_note(config: dict[str, Any]) -> str:
@@ -69,6 +70,15 @@ def baseline_note(result: dict[str, Any]) -> str:
     )
 
 
+def uncertainty_note(result: dict[str, Any]) -> str:
+    """In words, if the accuracy's interval is more than 15 points wide."""
+    low, high = result.get("test_accuracy_interval", (0, 0))
+    return (
+        f"With only {result['test_images']:,} test images, the accuracy on new images may be "
+        f"anywhere from {low:.0%} to {high:.0%}. More images would tell you better."
+    ) * (high - low > 0.15)
+
+
 def class_rows(result: dict[str, Any]) -> list[tuple[str, ...]]:
     rows = [
         (row["class"], f"{row['images']:,}", percent(row["accuracy"]), percent(row["precision"]))
@@ -78,5 +88,6 @@ def class_rows(result: dict[str, Any]) -> list[tuple[str, ...]]:
 
 
 def result_text(result: dict[str, Any]) -> str:
-    parts = table(class_rows(result)), table(headline_rows(result)), baseline_note(result)
+    notes = uncertainty_note(result), baseline_note(result)
+    parts = table(class_rows(result)), table(headline_rows(result)), *notes
     return "\n\n".join(filter(None, parts))

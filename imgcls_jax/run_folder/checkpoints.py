@@ -49,7 +49,7 @@ def write(folder: Path, weights: Any, state: Any, progress: Progress) -> None:
     """
     # Host arrays belong to no device, so they open on any.
     parts = jax.tree.map(to_host, {"weights": weights, "training": _by_path(state)})
-    notes = vars(progress) | {"checksums": {name: _checksum(part) for name, part in parts.items()}}
+    notes = vars(progress) | {"checksums": {name: checksum(part) for name, part in parts.items()}}
     root, context = real_path(folder), _context()
     # orbax finds the parts of its faster layout by a pattern in which brackets are not escaped.
     context.array.saving.use_ocdbt = "[" not in str(root)
@@ -117,7 +117,7 @@ def _load(folder: Path, step: int, name: str) -> Any:
     with _reading(folder, step) as path:
         part = ocp.load(path, checkpointable_name=name)
         checksums = _notes(path).get("checksums")  # format 1 has none
-        if checksums and checksums[name] != _checksum(part):
+        if checksums and checksums[name] != checksum(part):
             raise ValueError(f"the checksum of {name} is wrong")
         return part
 
@@ -150,7 +150,7 @@ def real_path(folder: Path) -> Path:
     return real
 
 
-def _checksum(tree: Any) -> int:
+def checksum(tree: Any) -> int:
     """orbax would read a flipped bit as another weight."""
     return reduce(google_crc32c.extend, (np.asarray(x).tobytes() for x in jax.tree.leaves(tree)), 0)
 

@@ -16,6 +16,7 @@ from imgcls_jax.data.splitting import Splits
 from imgcls_jax.errors import UserError
 from imgcls_jax.experiment import Experiment
 from imgcls_jax.inference.graph import Graph
+from imgcls_jax.models.named import source_of
 from imgcls_jax.run_folder.run import FORMAT_VERSION
 from imgcls_jax.runtime import cluster, devices
 
@@ -26,7 +27,7 @@ LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "pil
 
 
 def make_config(experiment: Experiment, name: str, splits: Splits, graph: Graph) -> dict[str, Any]:
-    train = splits.train
+    train, source = splits.train, source_of(experiment.model)
     return {
         "format_version": FORMAT_VERSION,
         "name": name,
@@ -37,9 +38,11 @@ def make_config(experiment: Experiment, name: str, splits: Splits, graph: Graph)
         "preprocessing": {
             "image_shape": list(train.image_shape),
             "pixel_range": list(experiment.pixel_range),
+            "fit": experiment.resizing()[1],
             "bits": train.bits,
             "last_band_is_alpha": False,
         },
+        **({"pretrained": source.describe()} if source else {}),
         "graph": graph.describe(),
         "images": {part: len(dataset) for part, dataset in splits.parts.items()},
         "device": devices.describe(),

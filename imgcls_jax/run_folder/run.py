@@ -20,8 +20,10 @@ from imgcls_jax.data.loading import load_unchecked
 from imgcls_jax.data.record import SPLIT, Record, read_record
 from imgcls_jax.errors import UserError
 from imgcls_jax.inference.batches import compute_logits
+from imgcls_jax.inference.embedding import load_embedder
+from imgcls_jax.inference.fitting import fitted
 from imgcls_jax.inference.graph import Forward, Graph, load_graph, unwrap
-from imgcls_jax.options import ReadOptions
+from imgcls_jax.options import Fit, ReadOptions
 from imgcls_jax.run_folder import checkpoints, schemas
 from imgcls_jax.runtime import files
 
@@ -92,6 +94,11 @@ class Run:
         return height, width, channels
 
     @property
+    def fit(self) -> Fit:
+        """How an image of another shape gets `image_shape`: "stretch", "crop" or "pad"."""
+        return _fit_of(self.config)
+
+    @property
     def result(self) -> dict[str, Any]:
         """result.json, which a run has once it has finished."""
         return read_result(self.folder, self._progress)
@@ -126,12 +133,26 @@ class Run:
         Returns:
             The logits, in the order of `class_names`.
         """
+        return compute_logits(self.classify, self._checked(images))
+
+    def embeddings(self, images: UInt8[np.ndarray, "n h w c"]) -> Float[np.ndarray, "n features"]:
+        """Like `logits`, but stop before the last layer.
+
+        Args:
+            images: As for `logits`.
+
+        Returns:
+            The input of the model's last dense layer or convolution, averaged over any positions.
+        """
+        return compute_logits(self.embed, self._checked(images))
+
+    def _checked(self, images: np.ndarray) -> np.ndarray:
         if images.dtype != np.uint8 or images.shape[1:] != self.image_shape:
             raise UserError(
                 f"This run takes a batch of uint8 images of shape {self.image_shape}, "
                 f"not {images.dtype} of shape {images.shape}."
             )
-        return compute_logits(self.classify, images)
+        return images
 
     def classify(self, batch: Shaped[Any, "n h w c"]) -> Float[jax.Array, "n classes"]:
         """Classify one batch. This also works inside a compiled training step, as for a teacher.
@@ -143,6 +164,20 @@ class Run:
         Returns:
             The logits. They cannot be differentiated, since the stored graph takes uint8.
         """
+        return self.forward(self._on_device, self._resized(batch))
+
+    def embed(self, batch: Shaped[Any, "n h w c"]) -> Float[jax.Array, "n features"]:
+        """Like `classify`, but stop before the last layer.
+
+        Args:
+            batch: As for `classify`.
+
+        Returns:
+            As for `embeddings`.
+        """
+        return self._embedder(self._on_device, self._resized(batch))
+
+    def _resized(self, batch: Any) -> Any:
         self._note_use()
         if batch.ndim != 4 or batch.shape[3] != self.image_shape[2]:
             raise UserError(
@@ -152,9 +187,12 @@ class Run:
             pixels = _constant(
                 batch * (255.0 if jnp.issubdtype(batch.dtype, jnp.floating) else 1.0)
             )
-            pixels = jax.image.resize(pixels, (len(batch), *self.image_shape), "bilinear")
-            batch = jnp.round(pixels).clip(0, 255).astype(np.uint8)
-        return self.forward(self._on_device, batch)
+            batch = fitted(pixels, self.image_shape, self.fit)
+        return batch
+
+    @cached_property
+    def _embedder(self) -> Forward:
+        return load_embedder(self._graph)
 
     @cached_property
     def _on_device(self) -> dict[str, Any]:
@@ -244,7 +282,9 @@ def load_as_stored(
 ) -> Dataset:
     """`data`, unchecked, with the pixels that the run of `config` takes."""
     shape, (bits, has_alpha) = config["preprocessing"]["image_shape"], decoding_of(config)
-    dataset = load_unchecked(data, reading, tuple(shape), bits, download=download)
+    dataset = load_unchecked(
+        data, reading, tuple(shape), bits, fit=_fit_of(config), download=download
+    )
     return replace(dataset, remarks=dataset.remarks | {BANDS: 0}) if has_alpha else dataset
 
 
@@ -252,6 +292,10 @@ def decoding_of(config: dict[str, Any]) -> tuple[int | None, bool]:
     """The depth of 16-bit files, and whether an array's second or fourth band is transparency."""
     stored = {"bits": 16, "last_band_is_alpha": True} | config["preprocessing"]  # before format 3
     return stored["bits"], bool(stored["last_band_is_alpha"])
+
+
+def _fit_of(config: dict[str, Any]) -> Fit:
+    return config["preprocessing"].get("fit", "stretch")
 
 
 def _read_graph(path: Path, described: dict[str, Any] | None) -> Graph:

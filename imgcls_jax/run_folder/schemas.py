@@ -4,7 +4,7 @@ from typing import Annotated, Literal, NotRequired, TypedDict
 
 from msgspec import Meta
 
-from imgcls_jax.options import LARGEST_IMAGE_SIZE, TTA
+from imgcls_jax.options import LARGEST_IMAGE_SIZE, TTA, Fit
 
 Count = Annotated[int, Meta(ge=0, le=2**62)]
 Positive = Annotated[int, Meta(ge=1, le=2**62)]
@@ -38,8 +38,15 @@ class Settings(TypedDict):
 class Preprocessing(TypedDict):
     image_shape: tuple[Side, Side, Literal[1, 2, 3, 4]]
     pixel_range: tuple[float, float]
+    fit: NotRequired[Fit]
     bits: NotRequired[Literal[8, 10, 12, 14, 16] | None]
     last_band_is_alpha: NotRequired[bool]
+
+
+class Pretrained(TypedDict):
+    source: str
+    revision: str
+    licence: str
 
 
 class Graph(TypedDict):
@@ -58,6 +65,7 @@ class Config(TypedDict):
     settings: Settings
     class_names: Annotated[list[str], Meta(min_length=2)]
     preprocessing: Preprocessing
+    pretrained: NotRequired[Pretrained]
     graph: NotRequired[Graph]
     images: dict[str, Count]
     test_images_with_copies: NotRequired[Count]

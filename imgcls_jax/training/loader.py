@@ -82,7 +82,8 @@ def _upload(read: Read, count: int) -> UInt8[Array, "n h w c"]:
     size = max(1, UPLOAD_BYTES // read(slice(1)).nbytes)
     if count <= size:
         return cluster.replicate(read(slice(None)))
-    images = jnp.zeros((count, *read(slice(0)).shape[1:]), np.uint8, device=cluster.sharding())
+    none = read(slice(0))
+    images = jnp.zeros((count, *none.shape[1:]), none.dtype, device=cluster.sharding())
     insert = jax.jit(partial(jax.lax.dynamic_update_slice_in_dim, axis=0), donate_argnums=0)
     for start in (*range(0, count - size, size), count - size):
         images = insert(images, read(slice(start, start + size)), start).block_until_ready()

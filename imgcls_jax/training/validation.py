@@ -13,7 +13,7 @@ import numpy as np
 from imgcls_jax.data.splitting import Splits
 from imgcls_jax.errors import NotFinite, UserError
 from imgcls_jax.inference.batches import classify_batches, inference_batch_size, padded_batches
-from imgcls_jax.inference.graph import Graph, export_graph, load_graph
+from imgcls_jax.inference.graph import Forward, Graph, export_graph, load_graph
 from imgcls_jax.runtime import cluster
 from imgcls_jax.training.loader import cache_on_device
 from imgcls_jax.training.metric_checks import digest_of_metrics, lower_is_better
@@ -56,7 +56,7 @@ class Validator:
         self._probe_batch = jax.device_put(next(padded_batches(splits.train, size)))
         self._model, weights = self._finalize(state.variables)
         self.graph = self._export(self._model, weights)
-        self._forward = load_graph(self.graph)
+        self._forward = self._load(self.graph)
 
     def weights(self, state: TrainState, *, precise_bn: bool) -> Weights:
         """The graph's arguments."""
@@ -113,6 +113,9 @@ class Validator:
     def _export(self, model: nn.Module, weights: Weights) -> Graph:
         trainer = self._trainer
         return export_graph(model, weights, trainer.image_shape, trainer.experiment.pixel_range)
+
+    def _load(self, graph: Graph) -> Forward:
+        return load_graph(graph)
 
     def _finalize(self, variables: Weights) -> tuple[nn.Module, Weights]:
         model, variables = self._trainer.model, cluster.local_copy(variables)

@@ -11,13 +11,15 @@ import optax
 
 from imgcls_jax.errors import UserError
 from imgcls_jax.experiment import Experiment
-from imgcls_jax.options import TTA, Precision, check_image_size
+from imgcls_jax.models.named import source_of
+from imgcls_jax.options import TTA, Fit, Precision, check_image_size
 
 
 def check_experiment(experiment: Experiment) -> None:
     if (kind := type(experiment)).__annotations__ and "__dataclass_fields__" not in vars(kind):
         raise UserError(f"Put @dataclass(frozen=True, kw_only=True) above class {kind.__name__}.")
-    check_image_size(experiment.image_size)
+    for name in ("size", "height", "width"):
+        check_image_size(getattr(experiment, f"image_{name}"), f"--image-{name}")
     fold, folds = experiment.fold or (0, 2)
     criteria = "loss", "accuracy", *experiment.metrics, *experiment.validation_metrics
     rules = {
@@ -36,6 +38,7 @@ def check_experiment(experiment: Experiment) -> None:
         "keep_best": (experiment.keep_best in criteria, " or ".join(criteria)),
         "keep_best_mode": (experiment.keep_best_mode in ("auto", "min", "max"), "auto, min or max"),
         "patience": (experiment.patience is None or experiment.patience >= 1, "at least 1"),
+        "fit": (experiment.fit in (None, *get_args(Fit)), "stretch, crop or pad"),
         "tta": (experiment.tta in get_args(TTA), "off, flip or flip_and_shift"),
         "precision": (experiment.precision in get_args(Precision), "auto, float32 or bfloat16"),
     }
@@ -49,6 +52,8 @@ def check_experiment(experiment: Experiment) -> None:
         raise UserError(f"Give frozen as a tuple of patterns: ({experiment.frozen!r},).")
     if isinstance(experiment.model, nn.Module):
         raise UserError("Give model as a class or a partial of one, without num_classes.")
+    if source_of(experiment.model) and tuple(experiment.pixel_range) != (0, 1):
+        raise UserError("A pretrained network normalises its own pixels. Remove pixel_range.")
     if not callable(experiment.optimizer):
         raise UserError("Give optimizer as a function of the schedule, such as optax.adam.")
     _check_schedule(experiment.schedule)

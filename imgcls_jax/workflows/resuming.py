@@ -42,12 +42,13 @@ def stored_splits(out: Path, experiment: Experiment, progress: Progress) -> Spli
 
 def restore(
     out: Path,
+    experiment: Experiment,
     progress: Progress,
     trainer: Trainer,
     like: TrainState,
     validator: Validator,
 ) -> tuple[TrainState, Progress]:
-    renamed = differences(read_config(out), trainer.experiment)
+    renamed = differences(read_config(out), experiment)
     digests = partial(fingerprint, trainer, like, validator.metrics_digest)
     then, now = progress.code or {}, digests()
     edited = []

@@ -3,14 +3,17 @@
 import time
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from scipy.special import softmax
 
+from imgcls_jax.data.dataset import Dataset
 from imgcls_jax.data.splitting import Splits
 from imgcls_jax.errors import NotFinite, UserError, memory_explained
 from imgcls_jax.evaluation.evaluate import evaluate_on
+from imgcls_jax.evaluation.tta import tta_logits
 from imgcls_jax.experiment import Experiment
 from imgcls_jax.inference.batches import map_logits
 from imgcls_jax.reports import tables
@@ -27,6 +30,7 @@ from imgcls_jax.run_folder.run import (
 from imgcls_jax.runtime import cluster, files, gpu_advice
 from imgcls_jax.runtime.process import prepare_process
 from imgcls_jax.training.fit import fit
+from imgcls_jax.training.linear_probe import head_logits
 from imgcls_jax.workflows import resuming
 from imgcls_jax.workflows.checks import check_experiment
 from imgcls_jax.workflows.diagnosis import why_not_finite
@@ -66,14 +70,14 @@ def run(
     prepare_process()
     with writer.claim(out, run_name(script), resume) as out, memory_explained(LESS_MEMORY):
         try:
-            splits = _train(experiment, out, script)
+            splits, features = _train(experiment, out, script)
         except KeyboardInterrupt:
             _draw_curves_so_far(out)
             raise
-        return _score(experiment, splits, out, started)
+        return _score(experiment, splits, features, out, started)
 
 
-def _train(experiment: Experiment, out: Path, script: Path | None) -> Splits:
+def _train(experiment: Experiment, out: Path, script: Path | None) -> tuple[Splits, Dataset | None]:
     if experiment.patience and not experiment.validation and not experiment.fold:
         raise UserError("--patience needs validation images. Add --validation 0.1.")
     progress = checkpoints.read_progress(out / CHECKPOINTS) or Progress()
@@ -85,14 +89,14 @@ def _train(experiment: Experiment, out: Path, script: Path | None) -> Splits:
         setup = set_up(experiment, splits, skip_initialise=True)
     else:
         setup = set_up_afresh(experiment)
-    splits, summary, state, runner, validator = setup
+    splits, summary, state, runner, validator, features = setup
     trainer, record = runner.trainer, splits.record()
     config = make_config(experiment, run_name(script), splits, validator.graph)
     del setup  # it would keep the initial state in memory
     check_processes_agree(config, splits)
 
     if progress.step:
-        state, progress = resuming.restore(out, progress, trainer, state, validator)
+        state, progress = resuming.restore(out, experiment, progress, trainer, state, validator)
         cluster.on_main_process(lambda: writer.refresh_artifacts(out, config, validator.graph))
     else:
         cluster.on_main_process(lambda: writer.begin(out, config, record, validator.graph, script))
@@ -108,16 +112,21 @@ def _train(experiment: Experiment, out: Path, script: Path | None) -> Splits:
     except NotFinite as error:
         cause = why_not_finite(trainer, error.step, bool(checkpoints.steps(out / CHECKPOINTS)))
         raise UserError(f"{error} {cause}") from None
-    return splits
+    return splits, features
 
 
-def _score(experiment: Experiment, splits: Splits, out: Path, started: float) -> Run:
+def _score(
+    experiment: Experiment, splits: Splits, features: Dataset | None, out: Path, started: float
+) -> Run:
     def for_audit(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
         return held_out.likeliest(softmax(logits.astype(float), 1), labels)
 
     finished, held = open_run(out), splits.validation
     evaluation = evaluate_on(finished, splits.test, together=True)
-    opinions = map_logits(finished.classify, held, for_audit, together=True) if len(held) else None
+    classify, inputs = partial(tta_logits, finished.classify, experiment.tta), held
+    if features and experiment.tta == "off":  # the backbone need not run again
+        classify, inputs = partial(head_logits, finished.variables), features
+    opinions = map_logits(classify, inputs, for_audit, together=True) if len(held) else None
 
     def write() -> None:
         from imgcls_jax.reports.page import write_report  # matplotlib would delay the first step

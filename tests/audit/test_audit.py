@@ -11,7 +11,7 @@ import pytest
 from helpers import COLOURS, encode, noise, tiny_experiment, write, write_photos
 from PIL import Image
 
-from imgcls_jax import UserError, main, models, open_run
+from imgcls_jax import UserError, main, models, open_run, run
 from imgcls_jax.audit import duplicates
 from imgcls_jax.audit.findings import to_leave_out
 from imgcls_jax.cli import imgcls
@@ -165,3 +165,11 @@ def test_only_confident_suspects_are_listed_to_leave_out():
     ]
     faults = dict.fromkeys(nothing, ()) | {"suspect_labels": suspects}
     assert to_leave_out(faults) == {"sure": "looks like cat"}
+
+
+def test_held_out_probabilities_use_the_runs_tta(photos, tmp_path, no_report):
+    experiment = tiny_experiment(photos, tta="flip", epochs=1)
+    finished, images = run(experiment, tmp_path), experiment.load_splits().validation.images()
+    logits = (finished.logits(images) + finished.logits(images[:, :, ::-1])) / 2
+    kept = np.load(tmp_path / "held_out.npz")["probabilities"]
+    np.testing.assert_allclose(kept, np.exp(logits) / np.exp(logits).sum(1)[:, None], atol=1e-5)

@@ -101,7 +101,7 @@ def test_names_stay_text_in_the_page(odd_run):
     assert "<script" not in page and "<img src=x" not in page
     assert "&lt;img src=x onerror=alert(1)&gt;" in page
     sources = re.findall(r'src="([^"]*)"', page)
-    assert len(sources) == 8 and all(source.startswith("data:image/png") for source in sources)
+    assert len(sources) >= 8 and all(source.startswith("data:image/png") for source in sources)
 
 
 def test_names_stay_text_in_the_terminal_and_the_csv(command, odd_run):

@@ -1,0 +1,1 @@
+"""The scripts that `imgcls train` fills in and runs."""
