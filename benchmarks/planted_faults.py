@@ -1,8 +1,11 @@
 """How much of what is planted in real data `imgcls audit` finds, and how fast.
 
 python benchmarks/planted_faults.py copies DATA SCRATCH  # cifar10, or a folder of photographs
-python benchmarks/planted_faults.py labels SCRATCH
 python benchmarks/planted_faults.py growth
+
+python benchmarks/planted_faults.py flip SCRATCH
+imgcls train SCRATCH/flipped.npz --image-size 144 --folds 5 --out SCRATCH/folds
+python benchmarks/planted_faults.py labels SCRATCH SCRATCH/folds  # needs cleanlab
 """
 
 import json
@@ -11,12 +14,15 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
+from numpy.typing import ArrayLike
 from PIL import Image
 
 from imgcls_jax.audit import duplicates
 from imgcls_jax.data.loading import load_dataset
+from imgcls_jax.run_folder import held_out
 
 random = np.random.default_rng(1)
 
@@ -51,26 +57,45 @@ def copies(data: str, scratch: str) -> None:
     print(f"Found {found} of 100, and {others} other pairs, which need a look")
 
 
-def labels(scratch: str) -> None:
-    """CIFAR-10 with 5% of its training labels flipped, and 100 CIFAR-100 images let in."""
-    dataset, others = load_dataset("cifar10"), load_dataset("cifar100")
+def flip(scratch: str, others: str = "cifar100") -> None:
+    """CIFAR-10 with 5% of its training labels flipped, and 100 images of `others` let in."""
+    dataset, outside = load_dataset("cifar10"), load_dataset(others)
     train, test = (dataset.select(dataset.splits == name) for name in ("train", "test"))
     images, wrong = train.images(), train.labels.copy()
     flipped, strangers = np.split(random.permutation(len(train))[:2600], [2500])
     wrong[flipped] = (wrong[flipped] + random.integers(1, 10, len(flipped))) % 10
-    images[strangers] = others.images(random.permutation(len(others))[:100])
-    path, folds = Path(scratch, "flipped.npz"), Path(scratch, "folds")
-    path.parent.mkdir(parents=True)
+    images[strangers] = outside.images(random.permutation(len(outside))[:100])
+    Path(scratch).mkdir(parents=True)
+    test = test.select(np.arange(100))  # a run needs some, but the audit does not
     arrays = {"x_train": images, "y_train": wrong, "x_test": test.images(), "y_test": test.labels}
-    np.savez(path, class_names=dataset.class_names, **arrays)
-    flags = ["--data", path, "--folds", "3", "--out", folds]
-    subprocess.run([sys.executable, "-m", "experiments.cifar10_quick", *flags], check=True)
-    faults = audit(path, "--run", folds, "--out", Path(scratch, "audit"))
-    for kind, planted in (("suspect_labels", flipped), ("strangers", strangers)):
-        rows = [image["row"] for image in faults[kind][: len(planted)]]
-        print(f"{np.isin(rows, planted).mean():.1%} of the first {len(rows)} {kind} were planted")
-    listed = [image["row"] for image in faults["suspect_labels"] if image["confident"]]
-    print(f"{np.isin(listed, flipped).mean():.1%} of the {len(listed)} confident ones were planted")
+    np.savez(Path(scratch, "flipped.npz"), class_names=dataset.class_names, **arrays)
+    np.savez(Path(scratch, "planted.npz"), suspect_labels=flipped, strangers=strangers)
+
+
+def labels(scratch: str, runs: str) -> None:
+    """The audit's suspects in what `flip` wrote, and cleanlab's from the same probabilities."""
+    from cleanlab.filter import find_label_issues
+    from cleanlab.rank import get_label_quality_scores
+
+    def show(name: str, rows: ArrayLike, kind: str = "suspect_labels") -> None:
+        found = np.isin(rows, planted[kind])
+        print(f"{name}: {found.mean():.1%} of {len(found):,} were planted")
+
+    path, planted = Path(scratch, "flipped.npz"), np.load(Path(scratch, "planted.npz"))
+    with TemporaryDirectory() as folder:
+        faults = audit(path, "--run", runs, "--out", Path(folder, "audit"))
+    for kind, rows in planted.items():
+        show(f"The first {kind}", [image["row"] for image in faults[kind][: len(rows)]], kind)
+    show("The confident ones", [x["row"] for x in faults["suspect_labels"] if x["confident"]])
+
+    dataset, (_, opinions) = load_dataset(str(path)), held_out.read(Path(runs))
+    train = dataset.select(dataset.splits == "train")
+    probabilities = np.array([[opinions[x][label] for label in range(10)] for x in train.digests])
+    for method in ("self_confidence", "normalized_margin", "confidence_weighted_entropy"):
+        quality = get_label_quality_scores(train.labels, probabilities, method=method)
+        show(f"cleanlab's {method}", np.argsort(quality)[: len(planted["suspect_labels"])])
+    issues = find_label_issues(train.labels, probabilities, n_jobs=1)
+    show("cleanlab's find_label_issues", np.flatnonzero(issues))
 
 
 def growth() -> None:
@@ -87,4 +112,4 @@ def growth() -> None:
 
 
 if __name__ == "__main__":
-    {"copies": copies, "labels": labels, "growth": growth}[sys.argv[1]](*sys.argv[2:])
+    {x.__name__: x for x in (copies, flip, labels, growth)}[sys.argv[1]](*sys.argv[2:])

@@ -1,12 +1,11 @@
 """Fine-tune an ImageNet ResNet on a few hundred photographs in class folders.
 
-    pip install -e ".[pretrained]"
     python -m experiments.photos_finetune --data photos
 
 Expect 90.0 ± 1.0% test accuracy on 1,000 photographs of five kinds of flower, in about 2 minutes on
 two Zen 3 CPU cores.
 
-The other network is models.ResNet50, with "timm/resnet50.a1_in1k".
+It shows how to load weights into a network that you build. `imgcls train photos` is more accurate.
 """
 
 from functools import partial

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 from helpers import noise, python, tiny_experiment
 
-from experiments import sweep
-from imgcls_jax import models
+from experiments import cifar10_distill, cifar10_sam, sweep
+from imgcls_jax import main, models, open_run
 from imgcls_jax.evaluation.score import count_parameters
 from imgcls_jax.workflows.checks import check_experiment
 
@@ -103,3 +103,19 @@ def test_the_sweep_goes_on_where_it_stopped(photos, tmp_path, monkeypatch, capsy
     sweep.sweep(tmp_path)
     printed = capsys.readouterr()
     assert printed.err.count("epoch 1/2") == 2 and "#1: learning_rate=0.01" in printed.out
+
+
+def test_sam_and_distillation_train_through_their_flags(photos, tmp_path, capsys, no_report):
+    def train(script, name, *flags):
+        small = ["--data", str(photos), "--epochs", "6", "--batch-size", "16", "--json"]
+        main(script.experiment, [*small, "--out", str(tmp_path / name), *flags])
+        return open_run(tmp_path / name)
+
+    teacher = train(cifar10_sam, "sam", "--depth", "10", "--widen", "1")
+    student = train(cifar10_distill, "student", "--teacher", str(teacher.folder))
+    assert teacher.result["test_accuracy"] == student.result["test_accuracy"] == 1
+    last = student.history[-1]
+    assert last["train_loss"] == pytest.approx(last["train_labels"] + last["train_teacher"])
+    with pytest.raises(SystemExit):
+        train(cifar10_distill, "no teacher")
+    assert "--teacher, or train alone with --alpha 0" in capsys.readouterr().err
