@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+from matplotlib.ticker import EngFormatter
+
 from imgcls_jax.reports.drawing import BLUE, GREEN, ORANGE, RED, figure
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -13,13 +15,17 @@ COLOURS = {
     "Fashion-MNIST": ORANGE,
     "Photographs": GREEN,
 }
-LEFT, RIGHT, ABOVE = ("right", -5, -2), ("left", 5, -2), ("center", 0, 5)
+LEFT, RIGHT, ABOVE, BELOW = ("right", -5, -2), ("left", 5, -2), ("center", 0, 5), ("center", 0, -10)
 LABELS = {  # those that would run into a neighbour on the right
     ("Fashion-MNIST", "fashion_cnn", "Seconds"): ABOVE,
     ("Fashion-MNIST", "fashion_small_cnn", "Parameters"): LEFT,
     ("Fashion-MNIST", "fashion_dnn", "Parameters"): LEFT,
     ("Fashion-MNIST", "fashion_dnn", "Seconds"): LEFT,
     ("Fashion-MNIST", "cifar10_tiny", "Seconds"): ABOVE,
+    ("CIFAR-10", "cifar10_quick", "Parameters"): LEFT,
+    ("CIFAR-10", "cifar10_tiny", "Parameters"): BELOW,
+    ("MNIST", "mnist_mlp", "Parameters"): ABOVE,
+    ("Photographs", "imgcls train", "Parameters"): LEFT,
     ("Photographs", "landmark_cnn", "Parameters"): LEFT,
     ("Photographs", "landmark_cnn", "Seconds"): LEFT,
 }
@@ -44,11 +50,11 @@ def plot(rows: list[dict[str, str]]) -> None:
                 x, y = ([first_number(row[key]) for row in chosen] for key in (column, "Accuracy"))
                 axes.scatter(x, y, color=colour, label=data)
                 for row, *point in zip(chosen, x, y, strict=True):
-                    name = re.findall(r"\w+", row["Script and flags"])[0]
+                    name = re.findall(r"imgcls train|\w+", row["Script and flags"])[0]
                     side, *offset = LABELS.get((data, name, column), RIGHT)
                     axes.annotate(name, point, offset, textcoords="offset points", size=7, ha=side)
             axes.set(xscale="log", xlabel=column.lower())
-            axes.xaxis.set_major_formatter("{x:,.0f}")
+            axes.xaxis.set_major_formatter(EngFormatter())
             axes.margins(x=0.22)
         panels[0].set(title="Accuracy against size", ylabel="test accuracy, %")
         panels[1].set(title="Accuracy against time, on two Zen 3 cores")
