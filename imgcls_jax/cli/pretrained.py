@@ -1,5 +1,6 @@
 """`imgcls train`: write a script from a recipe and the flags, and run that script."""
 
+import inspect
 import re
 import runpy
 from dataclasses import dataclass, fields, is_dataclass, replace
@@ -58,7 +59,7 @@ def train(args: list[str]) -> None:
         changes["learns_from"] = tuple(canonical_name(Path(x)) for x in request.learns_from)
     network = str(source.folder.absolute() if source.folder else source.name)
     with TemporaryDirectory() as folder:
-        script, text = Path(folder, "train.py"), Path(recipe.__file__).read_text(encoding="utf-8")
+        script, text = Path(folder, "train.py"), inspect.getsource(recipe)
         script.write_text(filled_in(text, network, changes), encoding="utf-8")
         experiment = runpy.run_path(str(script))["experiment"]
         execute(replace(flags, experiment=experiment), {}, None, script)
