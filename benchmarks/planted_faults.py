@@ -4,7 +4,7 @@ python benchmarks/planted_faults.py copies DATA SCRATCH  # cifar10, or a folder 
 python benchmarks/planted_faults.py growth
 
 python benchmarks/planted_faults.py flip SCRATCH
-imgcls train SCRATCH/flipped.npz --image-size 144 --folds 5 --out SCRATCH/folds
+imgcls train SCRATCH/flipped.npz --folds 5 --out SCRATCH/folds
 python benchmarks/planted_faults.py labels SCRATCH SCRATCH/folds  # needs cleanlab
 """
 
@@ -58,11 +58,12 @@ def copies(data: str, scratch: str) -> None:
 
 
 def flip(scratch: str, others: str = "cifar100") -> None:
-    """CIFAR-10 with 5% of its training labels flipped, and 100 images of `others` let in."""
+    """20,000 CIFAR-10 images, of which 5% get a wrong label and 100 give way to `others`."""
     dataset, outside = load_dataset("cifar10"), load_dataset(others)
     train, test = (dataset.select(dataset.splits == name) for name in ("train", "test"))
+    train = train.select(np.sort(random.permutation(len(train))[:20_000]))
     images, wrong = train.images(), train.labels.copy()
-    flipped, strangers = np.split(random.permutation(len(train))[:2600], [2500])
+    flipped, strangers = np.split(random.permutation(len(train))[:1100], [1000])
     wrong[flipped] = (wrong[flipped] + random.integers(1, 10, len(flipped))) % 10
     images[strangers] = outside.images(random.permutation(len(outside))[:100])
     Path(scratch).mkdir(parents=True)

@@ -62,7 +62,8 @@ def test_one_gpu(script, tmp_path):
     program, kernels = instructions(training), count_kernels(programs.state.variables["params"])
     assert_never_waits_for_the_host(program)
     assert_sums_are_float32(training)
-    assert not SCATTERS & {x.operation for x in program}
+    scattered = [x.dtype for x in program if x.operation in SCATTERS]
+    assert scattered == ["s32"] * (script == "cifar10_vit")  # RandAugment counts a histogram
     # Any other loop, such as Muon's, would split the step's CUDA graph.
     assert sum(x.operation == "while" for x in program) == (programs.calls.length > 1)
     convolutions = [x for x in program if x.is_convolution]
