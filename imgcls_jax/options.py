@@ -2,12 +2,15 @@
 
 import inspect
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
 
 from imgcls_jax.errors import UserError
 
 LARGEST_IMAGE_SIZE = 4096
 
+Side = Annotated[int, Meta(ge=1, le=LARGEST_IMAGE_SIZE)]  # of an image, as a file states it
 Fit = Literal["stretch", "crop", "pad"]
 TTA = Literal["off", "flip", "flip_and_shift"]
 Precision = Literal["auto", "float32", "bfloat16"]

@@ -69,7 +69,7 @@ def filled_in(recipe: str, network: str, changes: dict[str, Any]) -> str:
     """A recipe's text with other settings. Each value is written as a literal, and so stays one."""
     start, opening, rest = recipe.partition("experiment = Experiment(\n")
     settings, closing, end = rest.partition("\n)\n")
-    lines = [*settings.replace('"timm/NAME"', repr(network)).split("\n")]
+    lines = settings.replace('"timm/NAME"', repr(network)).split("\n")
     for name, value in changes.items():
         place = next((i for i, x in enumerate(lines) if x.startswith(f"    {name}=")), len(lines))
         lines[place : place + 1] = [f"    {name}={value!r},"]

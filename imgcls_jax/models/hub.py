@@ -11,7 +11,7 @@ import msgspec
 import safetensors
 
 from imgcls_jax.errors import UserError
-from imgcls_jax.options import LARGEST_IMAGE_SIZE, Fit
+from imgcls_jax.options import Fit, Side
 from imgcls_jax.runtime import files, terminal
 
 WEIGHTS, CONFIG, CARD = "model.safetensors", "config.json", "README.md"
@@ -21,7 +21,6 @@ FROM_SCRATCH = (
     "--learning-rate 0.04"
 )
 
-Side = Annotated[int, msgspec.Meta(ge=1, le=LARGEST_IMAGE_SIZE)]
 Spread = Annotated[float, msgspec.Meta(gt=0)]
 
 

@@ -4,11 +4,10 @@ from typing import Annotated, Literal, NotRequired, TypedDict
 
 from msgspec import Meta
 
-from imgcls_jax.options import LARGEST_IMAGE_SIZE, TTA, Fit
+from imgcls_jax.options import TTA, Fit, Side
 
 Count = Annotated[int, Meta(ge=0, le=2**62)]
 Positive = Annotated[int, Meta(ge=1, le=2**62)]
-Side = Annotated[int, Meta(ge=1, le=LARGEST_IMAGE_SIZE)]
 
 
 class Version(TypedDict):

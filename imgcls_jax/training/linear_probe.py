@@ -72,10 +72,10 @@ class LinearProbe:
         self.splits = _with_features(splits, self.graph, self.weights)
         train = self.splits.train
         head = partial(Head, **_statistics(train))
-        on_features = replace(experiment, model=head, frozen=(), pixel_range=(0, 1))
-        self.trainer = make_trainer(
-            replace(on_features, precision="float32"), train, train.labels, classes
+        on_features = replace(
+            experiment, model=head, frozen=(), pixel_range=(0, 1), precision="float32"
         )
+        self.trainer = make_trainer(on_features, train, train.labels, classes)
 
 
 class ProbeValidator(Validator):
