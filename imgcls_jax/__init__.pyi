@@ -14,6 +14,7 @@ from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.explain import explain as explain
 from .evaluation.predict import embed as embed
 from .evaluation.predict import predict as predict
+from .evaluation.submission import submission as submission
 from .experiment import Experiment as Experiment
 from .exporting.stablehlo import export as export
 from .options import ReadOptions as ReadOptions

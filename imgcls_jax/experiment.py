@@ -40,7 +40,7 @@ class Experiment(MethodsAsSettings):
 
     # The images
     data: str
-    """A tfds name, fashion_mnist_sample, a folder of class folders, a CSV, an .npz or TFRecords."""
+    """A tfds name, fashion_mnist_sample, a folder, table, archive, Parquet, arrays or TFRecords."""
     image_size: int | None = None
     """Pixels a side. None: a pretrained network's own, or else the images' if all agree, or 64."""
     image_height: int | None = None

@@ -26,9 +26,9 @@ class ReadOptions:
     """
 
     image_key: str | None = None
-    """The TFRecord feature, CSV column or .npz array that holds the images."""
+    """The column, array or TFRecord feature that holds the images."""
     label_key: str | None = None
-    """The TFRecord feature, CSV column or .npz array that holds the labels."""
+    """The column, array or TFRecord feature that holds the labels."""
     raw_shape: tuple[int, int, int] | None = None
     """Of flat pixels: height, width and channels, or channels first, as in CIFAR's 3 32 32."""
     skip_bad: bool = False

@@ -25,6 +25,14 @@ def noise(*shape, seed=0):
     return np.random.default_rng(seed).integers(0, 256, shape, np.uint8)
 
 
+CLASSES = ("cat", "dog", "fox")
+# Picture n is of class n % 3, which is its brightest colour. Like photographs, they are smooth.
+PICTURES = (
+    noise(36, 8, 8, 3) // 16
+    + np.uint8([[180, 60, 20], [20, 180, 60], [60, 20, 180]] * 12)[:, None, None]
+)
+
+
 def encode(pixels, format="PNG", **options):
     file = io.BytesIO()
     image = pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)
@@ -45,6 +53,13 @@ def write_photos(folder, each=20, colours=COLOURS, seed=0):
         for number in range(each):
             pixels = np.add(colour, random.integers(-40, 40, (8, 8, 3))).astype(np.uint8)
             write(folder / name / f"{seed}_{number}.png", encode(pixels))
+    return folder
+
+
+def write_pictures(folder, pattern, numbers=range(36)):
+    for n in numbers:
+        name = pattern.format(n=n, label=CLASSES[n % 3], part=1 + n // 18)
+        write(folder / name, encode(PICTURES[n]))
     return folder
 
 

@@ -1,5 +1,7 @@
 """The commands of `imgcls`. Their docstrings are the help text."""
 
+import csv
+import io
 import re
 from dataclasses import dataclass, field
 from itertools import starmap
@@ -9,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from tyro.conf import Positional, arg
 
 from imgcls_jax.cli.output import print_rows, report
+from imgcls_jax.errors import UserError
 from imgcls_jax.options import TTA, ReadOptions, Schema
 from imgcls_jax.runtime import files, terminal
 
@@ -19,7 +22,8 @@ RunFolder = Annotated[Positional[Path], arg(metavar="RUN", help="The run's folde
 Data = Annotated[
     Positional[str],
     arg(
-        metavar="DATA", help="A tfds name, a folder of class folders, a CSV, an .npz or TFRecords."
+        metavar="DATA",
+        help="A tfds name, a folder, a table, an archive, Parquet, arrays or TFRecords.",
     ),
 ]
 
@@ -71,7 +75,7 @@ class Evaluate(Reading):
 class OnNewImages(Reading):
     run: RunFolder
     paths: Annotated[Positional[tuple[str, ...]], arg(metavar="PATH...")]
-    """Images, folders or TFRecords."""
+    """Images, folders, or any other data."""
 
     def open(self) -> "Run":
         from imgcls_jax import open_run
@@ -83,14 +87,25 @@ class OnNewImages(Reading):
 
 @dataclass(frozen=True)
 class Predict(OnNewImages):
-    """Classify images, and print a CSV with the columns id, label and confidence."""
+    """Classify images, and print a CSV of id, label and confidence, or a contest's submission."""
 
+    submission: Path | None = None
+    """A sample submission to fill in. A PATH named like sample_submission.csv needs no flag."""
     top_k: int = 1
     """Add the runners-up as label_2, confidence_2 and so on."""
     tta: TTA = "off"
     """Test-time augmentation: average the logits over mirrored or shifted copies."""
 
     def execute(self) -> None:
+        from imgcls_jax.data.formats.table import SUFFIXES, is_submission
+
+        samples = [x for x in map(Path, self.paths) if x.suffix in SUFFIXES and is_submission(x)]
+        if sample := self.submission or (samples[0] if samples and len(self.paths) < 3 else None):
+            self.fill_in(sample, [path for path in self.paths if Path(path) != sample])
+        else:
+            self.classify()
+
+    def classify(self) -> None:
         from imgcls_jax import predict
 
         def row_of(prediction: Any) -> dict[str, object]:
@@ -105,6 +120,18 @@ class Predict(OnNewImages):
             self.open(), *self.paths, top_k=self.top_k, tta=self.tta, reading=self.reading
         )
         print_rows(map(row_of, predictions), self.json)
+
+    def fill_in(self, sample: Path, paths: list[str]) -> None:
+        from imgcls_jax import submission
+
+        if len(paths) > 1 or self.top_k != 1:
+            raise UserError("A submission takes at most one PATH for its images, and no --top-k.")
+        header, *rows = submission(self.open(), sample, *paths, tta=self.tta, reading=self.reading)
+        if self.json:
+            print_rows((dict(zip(header, row, strict=True)) for row in rows), as_json=True)
+        else:  # its ids are the contest's own, and so get no apostrophe
+            csv.writer(text := io.StringIO(), lineterminator="\n").writerows([header, *rows])
+            print(terminal.printable(text.getvalue()), end="")
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from imgcls_jax.errors import UserError
 from imgcls_jax.options import Fit, ReadOptions
 from imgcls_jax.runtime import files, terminal
 
-VERSION = 3  # raise it whenever a reader would now give other pixels, labels or problems
+VERSION = 4  # raise it whenever a reader would now give other pixels, labels or problems
 
 
 def cached(
@@ -35,9 +35,8 @@ def cached(
     fit: Fit = "stretch",
 ) -> Dataset:
     """`bits` is the depth of any 16-bit files. Without it, the data's own is found."""
-    key = _hash([name, replace(reading, skip_bad=False), os.getuid()])  # each copy is private
-    versions = VERSION, PIL.__version__, pillow_heif.__version__
-    current = files.data_folder() / "decoded" / key / _hash([*versions, *map(_stamp, source.files)])
+    home = files.private_cache("decoded", name, replace(reading, skip_bad=False))
+    current = home / files.stamp_of(source.files, VERSION, PIL.__version__, pillow_heif.__version__)
     if not isinstance(size, tuple) or len(size) == 2:
         side, sides = (size[0], size) if isinstance(size, tuple) else (size, ())
         note = current / f"shape-for-{side}.json"
@@ -124,6 +123,7 @@ def _write(folder: Path, items: Iterable[Decoded | Problem], source: Source, nam
         "problems": problems,
         "why_unlabelled": ", or ".join(sorted(whys)[:3]),
         "doubt": source.doubt(),
+        "how": source.how(),
         "remarks": {remark: count for remark, count in remarks.items() if remark},
     }
     files.write_json(folder / "index.json", index, indent=None)
@@ -156,6 +156,7 @@ def _open(folder: Path, name: str, shape: Shape, bits: int | None) -> Dataset:
         problems=tuple(Problem(*problem) for problem in index["problems"]),
         why_unlabelled=index["why_unlabelled"],
         doubt=index["doubt"],
+        how=index["how"],
         remarks=index["remarks"],
         bits=bits,
     )
@@ -170,15 +171,3 @@ def _is_whole(folder: Path) -> bool:
         return False
     is_mended = any(os.access(path, os.R_OK, effective_ids=True) for path in checks["denied"])
     return has_pixels and (folder / "index.json").exists() and not is_mended
-
-
-def _stamp(path: Path) -> tuple:
-    try:
-        status = path.stat()
-    except (OSError, ValueError):
-        return (str(path),)
-    return str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
-def _hash(value: Any) -> str:
-    return files.digest_of(ascii(value).encode())

@@ -55,6 +55,7 @@ class Dataset:
     problems: tuple[Problem, ...]  # what the source held but could not give
     why_unlabelled: str
     doubt: str | None  # why the labels or splits cannot be trusted
+    how: str  # the source was read
     remarks: dict[str, int]  # how many images `decode` has said each thing of
     bits: int | None  # that 16-bit files use, if there are any
 

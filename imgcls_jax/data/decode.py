@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from imgcls_jax.data import unread
 from imgcls_jax.data.identity import Identity, identify
 from imgcls_jax.data.image import (
     FORMATS,
@@ -211,7 +212,12 @@ def _attempt[Result](
     except Exception as error:  # Pillow's decoders raise many kinds on a damaged file
         refuse_if_drive_failed(error, item.id)
         reason = str(error) or type(error).__name__
-    return Problem(item.id, reason, item.split)
+    kind = (
+        None
+        if isinstance(item.image, np.ndarray)
+        else unread.describe(item.image, among_images=True)
+    )
+    return Problem(item.id, kind or reason, item.split)
 
 
 def _chunks(items: Iterable[Example | Problem]) -> Iterator[list[Example | Problem]]:

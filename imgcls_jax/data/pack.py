@@ -19,7 +19,14 @@ from imgcls_jax.data.formats.records import DIGEST_KEY, GROUP_KEY, PICTURE_KEY, 
 from imgcls_jax.data.identity import Identity, identify
 from imgcls_jax.data.image import JPEG_FORMATS, UnknownDepth, is_upright, open_image, read_image
 from imgcls_jax.data.loading import open_source, refuse_doubt
-from imgcls_jax.data.source import Example, Problem, name_classes, refuse_or_skip, set_aside
+from imgcls_jax.data.source import (
+    Example,
+    Problem,
+    name_classes,
+    refuse_or_skip,
+    say_how,
+    set_aside,
+)
 from imgcls_jax.errors import UserError
 from imgcls_jax.options import ReadOptions, Schema
 from imgcls_jax.runtime import files, terminal
@@ -46,6 +53,7 @@ def pack(
     reading = reading or ReadOptions()
     source = open_source(data, reading)
     refuse_doubt(data, source.doubt())  # records would hide the signs
+    say_how(data, source.how())
     classes = _number_classes(source.read())
 
     def write(bits: int | None) -> dict[str, Any]:

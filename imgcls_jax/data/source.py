@@ -55,6 +55,22 @@ class Source:
     read: Callable[[], Iterator[Example | Problem]]
     # Why its labels or splits cannot be trusted, if so. Its images can still be classified.
     doubt: Callable[[], str | None] = lambda: None
+    how: Callable[[], str] = lambda: ""  # it is read, in words that follow "as"
+    name_of: Callable[[Path], str] = Path.as_posix  # what the user calls one of its files
+
+
+def say_how(data: object, how: str, splits: Iterable[str] = ()) -> None:
+    counts = Counter(splits)
+    sizes = [f"{counts[split]:,} {split}" for split in _SPLIT_WORDS if counts[split]]
+    sizes = [f"{counts.total():,}"] if counts.keys() == {"train"} else sizes
+    if how:
+        terminal.say(f"Reading {data} as {how}." + f" Images: {', '.join(sizes)}." * bool(counts))
+
+
+def splits_of_files(names: Sequence[str]) -> list[str]:
+    """By their names or folders. A lone "validation" file is simply the data."""
+    splits = [split_in(name) or "train" for name in names]
+    return splits if len(set(splits)) > 1 else ["train"] * len(names)
 
 
 def split_in(name: str) -> str | None:

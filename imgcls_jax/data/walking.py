@@ -3,7 +3,8 @@
 import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import islice
 from pathlib import Path
 
 from imgcls_jax.runtime import files
@@ -14,6 +15,7 @@ IMAGE_SUFFIXES = (
 )
 VIDEO_SUFFIXES = (".mov", ".mp4", ".mp", ".m4v", ".3gp", ".avi", ".mkv", ".webm")
 LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".lst", ".list")
+MOST_FIGURES = 8
 # Any other file is expected to be an image, and is reported if it is not.
 _TEXT_SUFFIXES = (
     *LIST_SUFFIXES,
@@ -33,6 +35,11 @@ def is_clutter(name: str, is_folder: bool = False) -> bool:
 
 def is_image(name: str | Path) -> bool:
     return str(name).lower().endswith(IMAGE_SUFFIXES)
+
+
+def are_mainly_images(paths: Iterable[Path]) -> bool:
+    """A few pictures beside a download's data files are its figures."""
+    return len(list(islice(filter(is_image, paths), MOST_FIGURES + 1))) > MOST_FIGURES
 
 
 def is_list(name: str) -> bool:

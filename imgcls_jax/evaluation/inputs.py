@@ -4,14 +4,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from imgcls_jax.data.decode import BANDS, FRAMES, FULL_RANGE, Decoded, decode_all, note_frames
 from imgcls_jax.data.loading import open_source
-from imgcls_jax.data.source import Example, Problem, Source, refuse_or_skip, set_aside
+from imgcls_jax.data.source import Example, Problem, Source, refuse_or_skip, say_how, set_aside
 from imgcls_jax.errors import UserError
-from imgcls_jax.inference.batches import Classify, compute_logits, inference_batch_size
+from imgcls_jax.inference.batches import Classify, inference_batch_size, padded_batches
 from imgcls_jax.options import ReadOptions
 from imgcls_jax.run_folder.run import Run, decoding_of
 
@@ -24,26 +25,38 @@ def outputs_for(
     """A bad path is refused at once. Bad images are refused together, after the good ones."""
     reading = replace(run.reading_with(reading), split_key="none", group_key=None)
     sources = [_open(path, reading, is_alone=len(paths) == 1) for path in paths]
-    return _outputs(run, function, sources, reading.skip_bad)
+    for path, source in zip(paths, sources, strict=True):
+        say_how(path, source.how())
+    return outputs_of(run, function, sources, reading.skip_bad)
 
 
-def _outputs(
-    run: Run, function: Classify, sources: list[Source], skip_bad: bool
+def outputs_of(
+    run: Run, function: Classify, sources: list[Source], skip_bad: bool = False
 ) -> Iterator[Output]:
     problems: list[Problem] = []
     images = set_aside(_decoded(run, sources), problems)
-    batch_size, count, with_frames = inference_batch_size(run.image_shape), 0, 0
-    while batch := list(islice(images, batch_size)):
+    size, count, with_frames = inference_batch_size(run.image_shape), 0, 0
+    waiting: Iterable[Output] = ()
+    while batch := list(islice(images, size)):
         pixels = np.stack([item.pixels for item in batch])
         # A short last batch is padded to the size that has already been compiled.
-        rows = compute_logits(function, pixels, batch_size if count else None)
-        yield from zip((item.example.id for item in batch), pixels, rows, strict=True)
-        count += len(batch)
+        (padded,) = padded_batches(
+            pixels, size if count else inference_batch_size(run.image_shape, len(batch))
+        )
+        # JAX computes this batch while the one before is handed on, and the next is decoded.
+        started = _when_ready(batch, pixels, function(padded))
+        yield from waiting
+        waiting, count = started, count + len(batch)
         with_frames += sum(item.remark == FRAMES for item in batch)
+    yield from waiting
     note_frames(with_frames)
     refuse_or_skip(problems, skip_bad)
     if not count:
         raise UserError("Found no images to classify. Check the paths.")
+
+
+def _when_ready(batch: list[Decoded], pixels: np.ndarray, rows: Any) -> Iterator[Output]:
+    yield from zip((item.example.id for item in batch), pixels, np.asarray(rows), strict=False)
 
 
 def _open(path: str | Path, reading: ReadOptions, is_alone: bool) -> Source:
@@ -70,5 +83,5 @@ def _with_full_paths(sources: Iterable[Source]) -> Iterator[Example | Problem]:
     for source in sources:
         for item in source.read():
             if isinstance(item, Example) and isinstance(item.image, Path):
-                item = item._replace(id=item.image.as_posix())
+                item = item._replace(id=source.name_of(item.image))
             yield item

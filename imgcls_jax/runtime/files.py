@@ -9,7 +9,7 @@ import shutil
 import socket
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from itertools import count
@@ -33,6 +33,24 @@ def data_folder() -> Path:
 
 def user_cache_folder() -> Path:
     return platformdirs.user_cache_path("imgcls-jax")
+
+
+def private_cache(kind: str, *key: object) -> Path:
+    """Where this user keeps what is made from the data that `key` describes."""
+    return data_folder() / kind / digest_of(ascii([*key, os.getuid()]).encode())
+
+
+def stamp_of(paths: Iterable[Path], *versions: object) -> str:
+    """A name that changes with any of the files."""
+
+    def stamp(path: Path) -> tuple:
+        try:
+            status = path.stat()
+        except (OSError, ValueError):
+            return (str(path),)
+        return str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+    return digest_of(ascii([*versions, *map(stamp, paths)]).encode())
 
 
 @contextmanager

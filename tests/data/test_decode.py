@@ -131,7 +131,7 @@ def png_that_claims(width, height):
         (encode(noise(64, 64, 3), "JPEG")[:1500], "truncated"),
         (encode(noise(64, 64, 3))[:1500], "truncated"),
         (b"", "not a readable image"),
-        (b"<html>404</html>", "not a readable image"),
+        (b"<html>404</html>", "is a web page"),
         (png_that_claims(13_000, 13_000), "limit of 150,000,000 pixels"),
         (png_that_claims(10**6, 10**6), "limit of 150,000,000 pixels"),
         (encode(GREY.astype(np.float32), "TIFF"), "32-bit"),

@@ -70,10 +70,7 @@ def test_the_advice_to_name_a_level_works(tmp_path):
 def test_parts_beside_a_table_take_their_labels_from_it(tmp_path):
     lay_out(tmp_path, "part_{part}/{name}.png")
     write_table(tmp_path / "metadata.csv", ("image_id", "dx"), *ROWS)
-    with pytest.raises(UserError, match=r"metadata\.csv.*columns are image_id, dx"):
-        load_dataset(tmp_path)
-    dataset = load_dataset(tmp_path, ReadOptions(label_key="dx"))
-    assert dataset.class_counts() == dict.fromkeys(CLASSES, 12)
+    assert load_dataset(tmp_path).class_counts() == dict.fromkeys(CLASSES, 12)
 
 
 def labelled(folder, change):

@@ -62,8 +62,7 @@ def test_flat_rows_may_have_their_channels_first(tmp_path):
     smooth = [Image.fromarray(noise(2, 2, 3, seed=x)).resize((16, 16)) for x in range(4)]
     path, images = tmp_path / "a.npz", np.stack(smooth)
     np.savez(path, x=images.transpose(0, 3, 1, 2).reshape(4, -1), y=[0, 1, 0, 1])
-    with pytest.raises(UserError, match="--raw-shape C H W"):
-        load_dataset(path)
+    np.testing.assert_array_equal(load_dataset(path).images(), images)
     with pytest.raises(UserError, match="Give --raw-shape 3 16 16"):
         load_dataset(path, ReadOptions(raw_shape=(16, 16, 3)))
     found = load_dataset(path, ReadOptions(raw_shape=(3, 16, 16))).images()

@@ -61,7 +61,8 @@ def prepared_source(folder: Path, reading: ReadOptions) -> Source:
     def read() -> Iterator[Example | Problem]:
         return _read(folder, reading)
 
-    return Source(sorted(folder.iterdir()), read, lambda: doubt_of_groups(read(), reading))
+    paths, how = sorted(folder.iterdir()), "a data set that tfds has prepared"
+    return Source(paths, read, lambda: doubt_of_groups(read(), reading), lambda: how)
 
 
 def without_names(reading: ReadOptions) -> ReadOptions:

@@ -18,6 +18,7 @@ _FLAGS = {"true": True, "yes": True, "false": False, "no": False}
 class SplitColumn(NamedTuple):
     splits: Sequence[str | None] | None = None  # for each row; None where a value is not understood
     doubt: str | None = None
+    name: str | None = None
 
 
 def find_splits(columns: Mapping[str, Sequence[str]], reading: ReadOptions) -> SplitColumn:
@@ -31,9 +32,7 @@ def find_splits(columns: Mapping[str, Sequence[str]], reading: ReadOptions) -> S
         meanings = _meanings(name, counts, is_named)
         if meanings:
             found[name] = [meanings[value] for value in values]
-        elif is_named or (
-            2 <= len(counts) <= 5 and (_MAYBE_SPLIT_NAMES.fullmatch(words) or _flag_of(name))
-        ):
+        elif is_named or (2 <= len(counts) <= 5 and is_named_like_a_split(name)):
             unclear.append(
                 f"The column {name} looks like a split, but its values ({some_of(sorted(counts))}) "
                 "are not train, val and test. Write those, or ignore it with --split-key none."
@@ -44,7 +43,16 @@ def find_splits(columns: Mapping[str, Sequence[str]], reading: ReadOptions) -> S
         return SplitColumn(None, f"The columns {names} give other splits. Choose with --split-key.")
     if not dividing and unclear:
         return SplitColumn(None, unclear[0])
-    return SplitColumn(next(iter(dividing.values()), None))
+    return next(
+        (SplitColumn(splits, None, name) for name, splits in dividing.items()), SplitColumn()
+    )
+
+
+def is_named_like_a_split(name: str) -> bool:
+    words = " ".join(words_in(name))
+    return bool(
+        _SPLIT_NAMES.fullmatch(words) or _MAYBE_SPLIT_NAMES.fullmatch(words) or _flag_of(name)
+    )
 
 
 def _meanings(name: str, counts: Counter[str], is_named: bool) -> dict[str, str | None] | None:

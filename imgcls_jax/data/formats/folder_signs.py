@@ -20,6 +20,9 @@ _COMPANIONS = {
     *("segmentations", "outline", "outlines", "trimap", "trimaps", "gt", "groundtruth", "depth"),
     *("thumb", "thumbs", "thumbnail", "thumbnails", "preview", "previews"),
 }
+_LIST_FOLDERS = re.compile(
+    r"meta(data)?|labels?|annotations?|.*splits?|(image)?(lists?|sets)|csvs?|tables", re.I
+)
 _ARE_CLASSES = "If the top folders are the classes after all, add --class-level 1."
 
 
@@ -127,3 +130,13 @@ def _is_in_companions(place: Place) -> bool:
 def holds_companions(folder: str) -> bool:
     """By its name, such as masks or thumbnails."""
     return "".join(words_in(folder)) in _COMPANIONS
+
+
+def holds_samples(folder: str) -> bool:
+    """By its name, such as images or train_imgs."""
+    return not _SAMPLES.isdisjoint(words_in(folder))
+
+
+def holds_lists(folder: str) -> bool:
+    """By its name, such as annotations or meta."""
+    return bool(_LIST_FOLDERS.fullmatch(folder))

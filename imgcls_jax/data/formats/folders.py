@@ -3,12 +3,21 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
 from imgcls_jax.data.formats import folder_signs, listings
 from imgcls_jax.data.labels import doubt_of_spelling
-from imgcls_jax.data.source import Example, Problem, Source, set_aside, split_in, split_named
+from imgcls_jax.data.source import (
+    Example,
+    Problem,
+    Source,
+    set_aside,
+    some_of,
+    split_in,
+    split_named,
+)
 from imgcls_jax.data.walking import names_below
 from imgcls_jax.options import ReadOptions
 
@@ -25,18 +34,8 @@ def source(root: Path, paths: list[Path], lists: Sequence[Path], reading: ReadOp
     """`lists` are the text files in and beside it."""
 
     @cache
-    def interpreted() -> tuple[list[Example | Problem], str | None]:
-        names = names_below(root, paths)
-        folders = [tuple(name.split("/")[:-1]) for name in names]
-        meanings = _interpret(set(folders), reading.class_level or 1)
-        items: list[Example | Problem] = []
-        places = []
-        for path, name, folder in zip(paths, names, folders, strict=True):
-            place, split, why = meanings[folder]
-            items.append(
-                Example(name, path, place[0] if place else None, split, why_unlabelled=why)
-            )
-            places += [(*place, name.rpartition("/")[2])] if place else []
+    def interpreted() -> tuple[list[Example | Problem], str | None, str]:
+        items, places, wrapper = _by_folders(root, paths, reading.class_level or 1)
         tops = {place[0] for place in places}
         doubt = _doubt_of_keys(reading)
         if not reading.class_level:
@@ -47,10 +46,51 @@ def source(root: Path, paths: list[Path], lists: Sequence[Path], reading: ReadOp
                 or folder_signs.doubt_of_companions(places)
                 or folder_signs.doubt_of_classes(places)
             )
-        items, unclear = listings.with_listed_splits(items, [] if reading.ignores_splits else lists)
-        return items, doubt or unclear or doubt_of_spelling(tops)
+        split_lists = [] if reading.ignores_splits else lists
+        items, unclear, used = listings.with_listed_splits(items, split_lists)
+        how = "class folders" + f", inside {'/'.join(wrapper)}" * bool(wrapper)
+        how += f"; splits from {some_of(used)}" * bool(used)
+        return items, doubt or unclear or doubt_of_spelling(tops), how
 
-    return Source([*paths, *lists], lambda: iter(interpreted()[0]), lambda: interpreted()[1])
+    return Source(
+        [*paths, *lists],
+        read=lambda: iter(interpreted()[0]),
+        doubt=lambda: interpreted()[1],
+        how=lambda: interpreted()[2],
+    )
+
+
+def has_classes(root: Path, paths: list[Path]) -> bool:
+    """Whether its folders could be classes, whatever a table says."""
+    places = _by_folders(root, paths, 1)[1]
+    tops = {place[0] for place in places}
+    is_plain = any(top.lower() == "images" for top in tops)
+    return len(tops) > 1 and not is_plain and not folder_signs.doubt_of_classes(places)
+
+
+def _by_folders(
+    root: Path, paths: list[Path], class_level: int
+) -> tuple[list[Example | Problem], list[folder_signs.Place], Folder]:
+    names = names_below(root, paths)
+    folders = [tuple(name.split("/")[:-1]) for name in names]
+    if wrapper := _wrapper(folders):
+        folders = [folder[len(wrapper) :] for folder in folders]
+    meanings = _interpret(set(folders), class_level)
+    items: list[Example | Problem] = []
+    places = []
+    for path, name, folder in zip(paths, names, folders, strict=True):
+        place, split, why = meanings[folder]
+        items.append(Example(name, path, place[0] if place else None, split, why_unlabelled=why))
+        places += [(*place, name.rpartition("/")[2])] if place else []
+    return items, places, wrapper
+
+
+def _wrapper(folders: list[Folder]) -> Folder:
+    """The folders that hold all the others, as when a download unpacks into one too many."""
+    levels = zip(*(set(folders) - {()}), strict=False)
+    shared = takewhile(lambda names: len(set(names)) == 1 and not split_named(names[0]), levels)
+    wrapper = tuple(names[0] for names in shared)
+    return wrapper if 2 * sum(len(x) > len(wrapper) for x in folders) > len(folders) else ()
 
 
 def labelled(root: Path, listed: Source, reading: ReadOptions) -> Source:
@@ -67,7 +107,12 @@ def labelled(root: Path, listed: Source, reading: ReadOptions) -> Source:
     for example, by_folder in zip(examples, set_aside(plain.read(), []), strict=True):
         split = by_folder.split if example.split == "train" else example.split
         merged.append(by_folder._replace(split=split, group=example.group))
-    return Source(listed.files, lambda: iter(merged), lambda: listed.doubt() or plain.doubt())
+    return Source(
+        listed.files,
+        read=lambda: iter(merged),
+        doubt=lambda: listed.doubt() or plain.doubt(),
+        how=lambda: f"{plain.how()} and {listed.how()}",
+    )
 
 
 def _doubt_of_keys(reading: ReadOptions) -> str | None:

@@ -9,24 +9,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from imgcls_jax.data.formats import columns
-from imgcls_jax.data.formats.table import MAX_BYTES, SUFFIXES, read_text, simple
+from imgcls_jax.data.formats.folder_signs import holds_lists
+from imgcls_jax.data.formats.label_column import could_be_classes, is_attribute
+from imgcls_jax.data.formats.table import MAX_BYTES, SUFFIXES, is_submission, read_text, simple
 from imgcls_jax.data.source import Example, Problem, some_of, split_in, split_named, words_in
 from imgcls_jax.data.walking import Finder, is_list
 from imgcls_jax.errors import UserError
 from imgcls_jax.options import ReadOptions
-from imgcls_jax.runtime import terminal
 
 PROBED_LINES = 200
-_LIST_FOLDERS = re.compile(
-    r"meta(data)?|labels?|annotations?|.*splits?|(image)?(lists?|sets)", re.I
-)
 _SPLIT_FILES = {"split", "splits", "partition", "partitions", "folds"}
 _CREDITS = re.compile(r"licen[sc]e|readme|credit|attribution|checksum|md5|sha\d", re.I)
 _LABEL_NAMES = re.compile(r".*(label|class|categor|target|diagnos|species|breed).*|dx|level|grade")
-_ATTRIBUTES = re.compile(
-    r".*(author|licen[sc]e|source|url|photograph|camera|date|format|mode|sex|gender|note|comment"
-    r"|credit|caption|annotator|ext|type|site|view).*"
-)
 _WAYS_OUT = (
     "Keep one list of paths for each split, such as train.txt and test.txt, or ignore the lists "
     "with --split-key none."
@@ -63,7 +57,7 @@ def split_lists_near(folder: Path) -> list[Path]:
     found: list[Path] = []
     with suppress(OSError):  # it need not be ours to read
         entries = sorted(folder.iterdir())
-        for inner in (x for x in entries if _LIST_FOLDERS.fullmatch(x.name) and x.is_dir()):
+        for inner in (x for x in entries if holds_lists(x.name) and x.is_dir()):
             found += sorted([*inner.glob("*.*"), *inner.glob("*/*.txt")])
         found += entries
     return [x for x in found if is_list(x.name) and speaks_of_splits(x) and x.is_file()]
@@ -73,7 +67,8 @@ def read_listings(paths: Sequence[Path], names: Sequence[str]) -> Iterator[Listi
     """Those of `paths` that list some of the images `names`, or are a split of as many."""
     finder = Finder(names) if paths else None
     for path in paths:
-        if not finder or _CREDITS.search(path.stem) or path.stat().st_size > MAX_BYTES:
+        is_no_list = _CREDITS.search(path.stem) or is_submission(path) or not is_list(path.name)
+        if not finder or is_no_list or path.stat().st_size > MAX_BYTES:
             continue
         try:
             text = read_text(path)
@@ -104,8 +99,8 @@ def _named(line: str, finder: Finder) -> list[int]:
     return next(filter(None, map(finder.find, names)), [])
 
 
-def with_listed_splits(items: Items, paths: Sequence[Path]) -> tuple[Items, str | None]:
-    """Apply the official split, if `paths` give one. Also returns any doubt about it."""
+def with_listed_splits(items: Items, paths: Sequence[Path]) -> tuple[Items, str | None, list[str]]:
+    """Apply the official split, if `paths` give one. Also returns any doubt, and the lists used."""
     sides: dict[int, set[str]] = defaultdict(set)
     used, has_own = [], any(item.split != "train" for item in items)
     for listing in read_listings(paths, [item.id for item in items]):
@@ -119,6 +114,7 @@ def with_listed_splits(items: Items, paths: Sequence[Path]) -> tuple[Items, str 
             return (
                 items,
                 f"{listing.path} gives a split that cannot be followed. {cause} {_WAYS_OUT}",
+                [],
             )
         used += [listing.path.name] * bool(splits)
         for found, side in zip(named, splits, strict=False):
@@ -130,13 +126,13 @@ def with_listed_splits(items: Items, paths: Sequence[Path]) -> tuple[Items, str 
         if "trainval" in some and some != {"trainval", "test"}:
             some -= {"trainval"} if len(some) > 1 else set()
         if len(some) > 1:
-            return items, f"{names} put {items[place].id} in several splits. {_WAYS_OUT}"
+            return items, f"{names} put {items[place].id} in several splits. {_WAYS_OUT}", []
     chosen = {place: some.pop().replace("trainval", "train") for place, some in sides.items()}
     if set(chosen.values()) == {"train"} and len(chosen) < len(items) and not has_own:
-        return items, f"{names} lists some images for training, and no list the others. {_WAYS_OUT}"
-    if any(items[place].split != side for place, side in chosen.items()):
-        terminal.say(f"Using the split that is listed in {names}.")
-    return [x._replace(split=chosen[i]) if i in chosen else x for i, x in enumerate(items)], None
+        doubt = f"{names} lists some images for training, and no list the others. {_WAYS_OUT}"
+        return items, doubt, []
+    items = [x._replace(split=chosen[i]) if i in chosen else x for i, x in enumerate(items)]
+    return items, None, used
 
 
 def _splits_of(listing: Listing, count: int) -> tuple[Sequence[str], str | None]:
@@ -171,8 +167,9 @@ def doubt_of_other_labels(items: Items, paths: Sequence[Path], are_parts: bool) 
     advice = (
         "write them to one CSV with the columns path, label and split, and give that as the data"
     )
-    if len(rivals) == 1 and first.header and first.path.suffix.lower() in SUFFIXES:
-        advice = "give that file as the data, with --label-key for their column"
+    if first.path.suffix.lower() in SUFFIXES:
+        advice = "give the table for training as the data"
+        advice += ", or name their column with --label-key" * bool(first.header)
     return (
         f"Its images are listed in {some_of(x.path for x in rivals)}, with labels that are not "
         "their folders. "
@@ -189,8 +186,7 @@ def _has_other_labels(listing: Listing, labels: Sequence[object], are_parts: boo
         if len(set(zip(values, folders, strict=True))) == len(kinds) == len(set(folders)) > 1:
             return False  # this column is the folders, under whatever names
         is_text = not all(re.fullmatch(r"[\d.,-]*", value) for value in kinds)
-        is_likely = is_text and not _ATTRIBUTES.fullmatch(simple(title))
+        is_likely = is_text and not is_attribute(title)
         is_likely = is_likely or _is_label(title) or are_parts or not listing.header
-        is_few = 2 <= len(kinds) <= len(values) / 2
-        has_rival = has_rival or (is_likely and is_few and not all(map(split_named, kinds)))
+        has_rival = has_rival or (is_likely and could_be_classes(values))
     return has_rival

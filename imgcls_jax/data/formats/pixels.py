@@ -9,6 +9,7 @@ import numpy as np
 
 ROUNDING = 1e-3
 MOST_BANDS = 4
+SMOOTHER = 0.75  # how rough the right order of channels is at most, beside the wrong one
 RAW_SHAPE_ADVICE = "--raw-shape H W C, or --raw-shape C H W if one channel follows another"
 
 
@@ -45,6 +46,25 @@ def unflatten(flat: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return np.moveaxis(images, -3, -1) if has_channels_first(shape) else images
 
 
+def possible_shapes(size: int, given: tuple[int, ...] | None) -> list[tuple[int, ...]]:
+    """Of `size` flat values: the shape that is given, or else the square ones."""
+    grey, colour = math.isqrt(size), math.isqrt(size // 3)
+    shapes = [given] if given else [(grey, grey, 1), (colour, colour, 3), (3, colour, colour)]
+    return [shape for shape in shapes if math.prod(shape) == size > 0]
+
+
+def likely_shape(flat: np.ndarray, given: tuple[int, ...] | None) -> tuple[int, ...] | None:
+    """Of rows of pixels. Colours may be together or in planes, and the wrong order looks rough."""
+    shapes = possible_shapes(flat.shape[1], given)
+    roughness = [_roughness(unflatten(flat[:64], shape)) for shape in shapes]
+    clear = [x for x, own in zip(shapes, roughness, strict=True) if own < SMOOTHER * max(roughness)]
+    return shapes[0] if len(shapes) == 1 else next(iter(clear), None)
+
+
+def _roughness(images: np.ndarray) -> float:
+    return sum(np.abs(np.diff(images.astype(float), axis=axis)).mean() for axis in (1, 2))
+
+
 def has_channels_first(shape: tuple[int, ...]) -> bool:
     return shape[0] <= MOST_BANDS < shape[2]
 
@@ -55,14 +75,11 @@ def doubt_of_order(items: Iterable[Any], shape: tuple[int, ...] | None) -> str |
     arrays = [x for x in found if isinstance(x, np.ndarray) and x.size == math.prod(shape or ())]
     if not shape or not arrays or min(arrays[0].shape[:2]) <= MOST_BANDS:
         return None
-    images, is_first = np.stack(arrays).astype(np.int16), has_channels_first(shape)
+    images, is_first = np.stack(arrays), has_channels_first(shape)
     flat = (np.moveaxis(images, -1, 1) if is_first else images).reshape(len(images), -1)
     other = tuple(np.roll(shape, -1 if is_first else 1).tolist())
 
-    def roughness(images: np.ndarray) -> float:
-        return sum(np.abs(np.diff(images, axis=axis)).mean() for axis in (1, 2))
-
-    if roughness(unflatten(flat, other)) >= 0.75 * roughness(images):
+    if _roughness(unflatten(flat, other)) >= SMOOTHER * _roughness(images):
         return None
     given, better = (" ".join(map(str, x)) for x in (shape, other))
     return f"The pixels are scrambled by --raw-shape {given}. Give --raw-shape {better}."

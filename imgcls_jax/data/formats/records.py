@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from imgcls_jax.data import unread
 from imgcls_jax.data.formats.pixels import (
     RAW_SHAPE_ADVICE,
     doubt_of_order,
@@ -16,7 +17,7 @@ from imgcls_jax.data.formats.pixels import (
     unflatten,
 )
 from imgcls_jax.data.formats.tfrecord import Damage, read_records
-from imgcls_jax.data.source import Example, Problem, Source, set_aside, split_in
+from imgcls_jax.data.source import Example, Problem, Source, set_aside, split_in, splits_of_files
 from imgcls_jax.errors import UserError
 from imgcls_jax.options import ReadOptions
 
@@ -42,18 +43,18 @@ Features = Mapping[str, Any]
 
 def source(root: Path, paths: list[Path], reading: ReadOptions) -> Source:
     names = [path.relative_to(root).as_posix() for path in paths]
-    splits = [split_in(name) or "train" for name in names]
-    if len(set(splits)) == 1:  # a lone "validation" file is simply the data
-        splits = ["train"] * len(paths)
+    splits = splits_of_files(names)
 
     def read() -> Iterator[Example | Problem]:
         for path, name, split in zip(paths, names, splits, strict=True):
+            if unread.describe(path) == unread.POINTER:
+                unread.refuse(path)
             yield from parse_all(read_records(path), name, split, reading)
 
     def doubt() -> str | None:
         return doubt_of_groups(read(), reading) or doubt_of_order(read(), reading.raw_shape)
 
-    return Source(paths, read, doubt)
+    return Source(paths, read, doubt, lambda: "TFRecords")
 
 
 def doubt_of_groups(items: Iterable[Example | Problem], reading: ReadOptions) -> str | None:

@@ -1,28 +1,26 @@
-"""The header and rows of a CSV, as a spreadsheet saves it."""
+"""The header and rows of a CSV as a spreadsheet saves it, of a plain list, or of JSON lines."""
 
 import csv
-import io
+import json
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
 import charset_normalizer
 
-from imgcls_jax.data.walking import is_image
+from imgcls_jax.data import unread
+from imgcls_jax.data.formats.delimited import Row, find_top, pixel_columns, rows_in, with_tabs
+from imgcls_jax.data.source import some_of, split_in, split_named
 from imgcls_jax.errors import UserError
 
-SUFFIXES = (".csv", ".tsv", ".txt")
+SUFFIXES = (".csv", ".tsv", ".txt", ".lst", ".list", ".jsonl")
 MAX_BYTES = 2**30
-HEADER_LINES = 50  # how far down the header may be, below titles and notes
 PATH_COLUMNS = (
     *("path", "filepath", "imagepath", "filename", "file", "imagename", "image", "img", "id"),
 )
-
-Row = tuple[int, list[str]]  # its line, and its cells
+_SUBMISSION = re.compile(r"submi(ssion(?!s)|t\b)|ample[\W_]*(sub\b|solution)", re.I)
 
 
 @dataclass(frozen=True)
@@ -38,36 +36,88 @@ class Table:
     def column(self, place: int) -> list[str]:
         return [cells[place] for _, cells in self.rows]
 
+    @property
+    def titles(self) -> list[str]:
+        """Without a header, columns go by their numbers."""
+        return self.header or [str(place + 1) for place in range(self.width)]
+
     def find(self, chosen: str | None, usual: Sequence[str] = ()) -> int | None:
         """The place of the column `chosen`, or without that, of the first of `usual`."""
-        return find_column(self.header, chosen, usual)
+        return find_column(self.titles, chosen, usual)
+
+    def place_of(self, row: int) -> str:
+        return f"{self.path.name} line {self.rows[row][0]}"
 
     @property
     def columns_in_words(self) -> str:
         if self.header:
-            return f"Its columns are {', '.join(filter(None, self.header))}."
-        return "It has no header, so add one."
+            return f"Its columns are {some_of(filter(None, self.header), 20)}."
+        return f"It has no header, so its columns are called 1 to {self.width}."
 
 
 def read_table(path: Path, image_key: str | None = None, *, exact: bool = False) -> Table:
-    """With `exact`, cells keep the spaces around them."""
+    """With `exact`, cells keep the spaces around them, and columns of pixels are not joined."""
     text = read_text(path)
+    if path.suffix.lower() == ".jsonl":
+        return _from_json_lines(path, text)
+
+    def is_header(cells: list[str]) -> bool:
+        is_number = str(image_key).isdecimal()  # of a column in a table with no header
+        return not is_number and find_column(cells, image_key, PATH_COLUMNS) is not None
+
     try:
-        delimiter, first_line, header = _find_header(text, image_key)
-        rows = [row for row in _rows(text, delimiter, True, exact) if row[0] >= first_line]
+        top = find_top(text, is_header)
+        is_one_column = all(len(cells) < 2 or cells[0].startswith("#") for cells in top.rows)
+        if is_one_column and path.suffix.lower() != ".csv" and not exact:
+            top = find_top(text := with_tabs(text), is_header)
+        pixels = None if exact else pixel_columns(top)
+        rows = list(rows_in(text, top.delimiter, True, exact, pixels))
     except csv.Error as error:
         message = f"{path} is not a valid CSV ({error}). Check its quotation marks."
         raise UserError(message) from None
+    header = repeated = top.header  # as it comes again in files that were joined
+    if pixels and header:
+        before, names, after = header[: pixels.start], header[pixels], header[pixels.stop :]
+        header = [*before, f"{names[0]} to {names[-1]}", *after]
+        repeated = [*before, " ".join(names), *after]
+    rows = [(line, cells) for line, cells in rows if line >= top.first_line and cells != repeated]
     width = len(header or (rows[0][1] if rows else ()))
-    rows = [
-        (line, cells) for line, cells in rows if cells != header
-    ]  # as in files that were joined
     for _, cells in rows:
         cells += [""] * (width - len(cells))
-    return Table(path, delimiter, header, width, rows)
+    return Table(path, top.delimiter, header, width, rows)
+
+
+def is_submission(path: Path) -> bool:
+    """Whether it is named like a contest's sample submission, or an answer to one."""
+    return bool(_SUBMISSION.search(path.stem))
+
+
+def split_of_table(path: Path) -> str | None:
+    """The split that its name or its folder speaks of."""
+    return split_in(path.stem) or split_named(path.parent.name)
+
+
+def text_of(value: object) -> str:
+    """A value of JSON or Parquet, as a CSV would have it."""
+    if isinstance(value, list) and len(value) < 2:
+        return "".join(map(text_of, value))
+    return "" if value is None else str(value).strip()
+
+
+def _from_json_lines(path: Path, text: str) -> Table:
+    records = []
+    for number, line in enumerate(text.split("\n"), start=1):
+        try:
+            records += [(number, dict(json.loads(line).items()))] if line.strip() else []
+        except (ValueError, AttributeError, RecursionError):
+            raise UserError(f"Line {number} of {path} is not a JSON object. Mend it.") from None
+    header = list(dict.fromkeys(key for _, record in records for key in record))
+    rows = [(line, [text_of(record.get(key)) for key in header]) for line, record in records]
+    return Table(path, "", header, len(header), rows)
 
 
 def read_text(path: Path) -> str:
+    unread.refuse(path)
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"{path} is over the limit of {MAX_BYTES >> 30} GiB. Use TFRecords.")
     # Older code pages cannot be told apart, and a wrong guess would rename classes.
@@ -92,49 +142,3 @@ def find_column(header: Sequence[str], chosen: str | None, usual: Sequence[str])
 def unguard(cell: str) -> str:
     """Drop the apostrophe that keeps a spreadsheet from reading text as a formula."""
     return re.sub(r"^'(?=\s*[=+\-@]|[\t\r])", "", cell) if cell.startswith("'") else cell
-
-
-def _rows(text: str, delimiter: str, strict: bool, exact: bool = False) -> Iterator[Row]:
-    lines = io.StringIO(text.rstrip("\x1a"), newline=None)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=not exact, strict=strict)
-    for cells in reader:
-        if any(stripped := [cell.replace("\0", "").strip() for cell in cells]):
-            yield reader.line_num, cells if exact else stripped
-
-
-def _find_header(text: str, image_key: str | None) -> tuple[str, int, list[str]]:
-    """The delimiter, the first line of data, and the header if there is one."""
-    top = "\n".join(text[: 2**16].splitlines()[:HEADER_LINES])
-    by_mark = {mark: list(_rows(top, mark, False)) for mark in ",;\t|"}
-    rows = [(line, mark, cells) for mark, some in by_mark.items() for line, cells in some]
-    for line, mark, cells in sorted(rows, key=lambda row: (row[0], -len(row[2]))):
-        if any(is_image(cell) for cell in cells):
-            break
-        if find_column(cells, image_key, PATH_COLUMNS) is not None:
-            return mark, line + 1, cells
-
-    # No usual name, so the header is the first of the most rows that have one width.
-    shapes = Counter((mark, len(cells)) for _, mark, cells in rows if len(cells) > 1)
-    mark, width = max(shapes, key=lambda x: (shapes[x], x[1]), default=(",", 1))
-    full = [row for row in by_mark[mark] if len(row[1]) == width]
-    filled = [row for row in full if 2 * sum(map(bool, row[1])) > width]  # and so not a title
-    if not filled:
-        return mark, 1, []
-    (line, first), below = filled[0], [cells for _, cells in islice(filled, 1, None)]
-    if _is_data(first, below):
-        return mark, line, []
-    return mark, line + 1, first
-
-
-def _is_data(first: list[str], below: list[list[str]]) -> bool:
-    """A header has no file name, and no cell that is like those below it."""
-
-    def form(cell: str) -> str:
-        return re.sub(r"\d+", "0", cell)
-
-    if any(map(is_image, first)):
-        return True
-    columns = zip(first, *below, strict=True)
-    # The columns of a one-hot set may be called 0, 1 and 2, so one numeric name proves nothing.
-    alike = [form(name) in map(form, cells) for name, *cells in columns if name]
-    return alike[0] or all(alike)

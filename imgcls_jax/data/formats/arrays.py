@@ -1,13 +1,16 @@
-"""Arrays of images and labels in an .npz file."""
+"""Arrays of images and labels in .npz or .npy files."""
 
+import re
 import zipfile
 import zlib
 from collections import deque
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from imgcls_jax.data import unread
 from imgcls_jax.data.formats.columns import find_splits
 from imgcls_jax.data.formats.pixels import (
     MOST_BANDS,
@@ -15,58 +18,104 @@ from imgcls_jax.data.formats.pixels import (
     doubt_of_order,
     full_scale,
     has_channels_first,
+    likely_shape,
     to_uint8,
     unflatten,
 )
-from imgcls_jax.data.source import Example, Problem, Source, split_in
+from imgcls_jax.data.source import Example, Problem, Source, some_of, split_in
+from imgcls_jax.data.walking import names_below
 from imgcls_jax.errors import UserError
 from imgcls_jax.options import ReadOptions
 
-MAX_BYTES = 16 * 2**30  # of all arrays, which are read whole
+MAX_BYTES = 16 * 2**30  # of an .npz, which is read whole
+MOST_FILES = 32
 IMAGE_KEYS = ("x", "images", "image", "imgs", "data", "features")
 LABEL_KEYS = ("y", "labels", "label", "targets", "target")
 
+Keys = dict[str, str]  # by split
 
-def source(path: Path, reading: ReadOptions) -> Source:
+
+def is_array(path: Path) -> bool:
+    return path.suffix.lower() in (".npz", ".npy")
+
+
+def source(data: Path, paths: list[Path], reading: ReadOptions) -> Source:
+    """`data` is one of `paths`, or their folder."""
     doubts: list[str | None] = []  # found while reading, which is too slow to do again for them
+    keys: list[str] = []
 
     def read() -> Iterator[Example | Problem]:
         try:
-            arrays = _load(path)
-            doubts.append(doubt_of_order(_examples(arrays, reading, []), reading.raw_shape))
-            yield from _examples(arrays, reading, doubts)
+            arrays = _load_all(data if data.is_dir() else data.parent, paths)
+            images, labels = _choose(arrays, reading)
+            keys[:] = [*images.values(), *labels.values()]
+            examples = partial(_examples, arrays, images, labels, reading)
+            doubts.append(doubt_of_order(examples([]), reading.raw_shape))
+            yield from examples(doubts)
         except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-            raise UserError(f"Cannot use {path}: {error}.") from error
+            raise UserError(f"Cannot use {data}: {error}.") from error
 
     def doubt() -> str | None:
         if not doubts:
             deque(read(), maxlen=0)
         return next(filter(None, doubts), None)
 
-    return Source([path], read, doubt)
+    def how() -> str:
+        doubt()
+        return f"the arrays {', '.join(keys)}"
+
+    return Source(paths, read, doubt, how)
+
+
+def _load_all(root: Path, paths: list[Path]) -> dict[str, np.ndarray]:
+    """Of several files, each gives its name to its arrays: train/x.npy holds train_x."""
+    if len(paths) > MOST_FILES:
+        raise ValueError("it has an array for each image; save them as PNG, or stack them into one")
+    arrays = {}
+    for path, name in zip(paths, names_below(root, paths), strict=True):
+        for key, array in _load(path).items():
+            is_alone = len(paths) == 1 and key
+            own = "" if key == "arr_0" else key
+            arrays[key if is_alone else f"{name[:-4].replace('/', '_')}_{own}".strip("_")] = array
+    return arrays
 
 
 def _load(path: Path) -> dict[str, np.ndarray]:
-    with zipfile.ZipFile(path) as archive:
-        if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
-            raise ValueError(f"it unpacks to over {MAX_BYTES >> 30} GiB; use TFRecords")
-    with np.load(path) as arrays:
-        try:
+    unread.refuse(path)
+    try:
+        if path.suffix.lower() == ".npy":
+            return {"": np.asarray(np.load(path, mmap_mode="r"))}
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
+                raise ValueError(f"it unpacks to over {MAX_BYTES >> 30} GiB; use .npy files")
+        with np.load(path) as arrays:
             return dict(arrays)
-        except ValueError as error:
-            if "allow_pickle" in str(error):  # unpickling would run code from the file
-                raise ValueError("it holds Python objects; save numbers or strings") from None
-            raise
+    except ValueError as error:
+        if re.search("allow_pickle|Python objects", str(error)):  # unpickling would run its code
+            raise ValueError(f"{path.name} holds Python objects; save numbers or strings") from None
+        raise
+
+
+def _choose(arrays: dict[str, np.ndarray], reading: ReadOptions) -> tuple[Keys, Keys]:
+    """The images' and the labels' key for each split."""
+    stacks = [key for key, array in arrays.items() if array.ndim > 2]
+    images = _by_split(arrays, reading.image_key, IMAGE_KEYS)
+    if not images and not reading.image_key and len(stacks) == len(arrays) == 1:
+        images = {"train": stacks[0]}
+    if not images:
+        found = some_of(arrays, 20)
+        raise ValueError(f"its arrays are {found}; name two with --image-key and --label-key")
+    return images, _by_split(arrays, reading.label_key, LABEL_KEYS)
 
 
 def _examples(
-    arrays: dict[str, np.ndarray], reading: ReadOptions, doubts: list[str | None]
+    arrays: dict[str, np.ndarray],
+    images: Keys,
+    labels: Keys,
+    reading: ReadOptions,
+    doubts: list[str | None],
 ) -> Iterator[Example | Problem]:
-    images = _by_split(arrays, reading.image_key, IMAGE_KEYS)
-    labels = _by_split(arrays, reading.label_key, LABEL_KEYS)
-    found = ", ".join(arrays)
-    if not images:
-        raise ValueError(f"its arrays are {found}; name two with --image-key and --label-key")
+    found = some_of(arrays, 20)
     stacks = [arrays[key] for key in images.values()]
     is_binary = all(
         x.dtype.kind in "iu" and x.min(initial=0) >= 0 and x.max(initial=0) <= 1 for x in stacks
@@ -85,7 +134,7 @@ def _examples(
         kin = _texts(columns[groups[split]]) if groups.get(split) in columns else None
         wanted = {reading.split_column} if reading.split_column else columns.keys() - used
         others = {x: _texts(columns[x]) for x in columns if x in wanted and len(images) == 1}
-        sides, doubt = find_splits(others, reading)
+        sides, doubt, _ = find_splits(others, reading)
         for chosen, present in ((reading.group_key, kin), (reading.split_column, others)):
             if chosen and not present:
                 doubts.append(f"It has no array {chosen} with a value an image, among {found}.")
@@ -107,17 +156,21 @@ def _texts(column: np.ndarray) -> list[str]:
     return list(map(_text, column.tolist()))
 
 
-def _by_split(arrays: Mapping, chosen: str | None, usual: tuple[str, ...]) -> dict[str, str]:
+def _by_split(arrays: Mapping, chosen: str | None, usual: tuple[str, ...]) -> Keys:
     """The key for each split, from names such as x, x_train and test_images."""
 
-    def stem(key: str) -> str:
-        return "_".join(word for word in key.lower().split("_") if not split_in(word))
+    def words(key: str) -> list[str]:
+        spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?i:^[xy](?=train|test|val))()", r"\g<0>_", key)
+        return re.findall(r"[^\W_]+", spaced.lower())
 
-    keys: dict[str, str] = {}
-    for key in arrays:
-        split = split_in(key) or "train"
-        matches = stem(key) in ((stem(chosen),) if chosen else usual)
-        if matches and keys.setdefault(split, key) != key:
+    stems = {key: [word for word in words(key) if not split_in(word)] for key in arrays}
+    wanted = [[x for x in words(chosen) if not split_in(x)]] if chosen else [[x] for x in usual]
+    matches = [key for key, stem in stems.items() if stem in wanted]
+    if not chosen:  # a longer name, such as kmnist_train_imgs
+        matches = matches or [key for key, stem in stems.items() if stem[-1:] in wanted]
+    keys: Keys = {}
+    for key in matches:
+        if keys.setdefault(split := split_in(" ".join(words(key))) or "train", key) != key:
             raise ValueError(
                 f"it has both {keys[split]} and {key}; choose with --image-key or --label-key"
             )
@@ -126,8 +179,8 @@ def _by_split(arrays: Mapping, chosen: str | None, usual: tuple[str, ...]) -> di
 
 def _as_stack(images: np.ndarray, key: str, reading: ReadOptions) -> np.ndarray:
     """(n, height, width, channels)."""
-    if images.ndim == 2 and reading.raw_shape:
-        images = unflatten(images, reading.raw_shape)
+    if images.ndim == 2 and (shape := reading.raw_shape or likely_shape(images, None)):
+        images = unflatten(images, shape)
     if images.ndim == 3:
         images = images[..., None]
     if images.ndim == 4 and has_channels_first(images.shape[1:]):

@@ -5,7 +5,7 @@ import pytest
 from helpers import noise
 
 from imgcls_jax import ReadOptions, UserError
-from imgcls_jax.data.formats import npz
+from imgcls_jax.data.formats import arrays as npz
 from imgcls_jax.data.loading import load_dataset
 
 X, Y = noise(4, 5, 6, 3), np.array([1, 0, 2, 1])

@@ -1,0 +1,198 @@
+"""A contest's answer, with the header, the ids and the order of its sample submission."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from scipy.special import softmax
+
+from imgcls_jax.data.formats import label_table, listings
+from imgcls_jax.data.formats.label_column import LABEL_COLUMNS, label_in
+from imgcls_jax.data.formats.locating import Nearby, NoImages, as_a_spreadsheet_keeps_it
+from imgcls_jax.data.formats.table import (
+    PATH_COLUMNS,
+    SUFFIXES,
+    Table,
+    is_submission,
+    read_table,
+    simple,
+    unguard,
+)
+from imgcls_jax.data.loading import open_source
+from imgcls_jax.data.source import (
+    Example,
+    Problem,
+    Source,
+    list_problems,
+    say_how,
+    some_of,
+    split_in,
+)
+from imgcls_jax.data.walking import Finder
+from imgcls_jax.errors import UserError
+from imgcls_jax.evaluation.inputs import outputs_of
+from imgcls_jax.evaluation.tta import tta_logits
+from imgcls_jax.options import TTA, ReadOptions
+from imgcls_jax.run_folder.run import Run
+from imgcls_jax.runtime import terminal
+
+_PREFIX = "(c|p|class|label|prob|probability|pred|target)?"  # as in c0 and prob_cat
+
+Answers = dict[int, Callable[[np.ndarray], str]]  # for each column, a cell from the probabilities
+
+
+def submission(
+    run: Run,
+    sample: str | Path,
+    images: str | Path | None = None,
+    *,
+    tta: TTA = "off",
+    reading: ReadOptions | None = None,
+) -> list[list[str]]:
+    """Fill in a contest's sample submission, with labels or with probabilities as it has them.
+
+    Args:
+        run: From `run` or `open_run`.
+        sample: The table to fill in.
+        images: Any data that has the test images. None: they are looked for beside `sample`.
+        tta, reading: As for `predict`.
+
+    Returns:
+        The header, and then the cells of each row.
+
+    Raises:
+        UserError: If any id has no image that can be read.
+    """
+    table = read_table(Path(sample).expanduser(), exact=True)
+    if not table.header or not table.rows or table.width < 2:
+        raise UserError(f"{sample} needs a header and rows, with an id and a column to fill in.")
+    key = table.find(None, ("imageid", *PATH_COLUMNS)) or 0
+    answers = _answers(table, key, run.class_names)
+    ids = [unguard(cell.strip()) for cell in table.column(key)]
+    source, names = _test_images(table, key, images, run.reading_with(reading))
+    places = _places(ids, names, source)
+    say_how(images or table.path.parent, source.how())
+    wanted = set(places)
+
+    def read() -> Iterator[Example | Problem]:
+        return (item for place, item in enumerate(source.read()) if place in wanted)
+
+    outputs = outputs_of(run, partial(tta_logits, run.classify, tta), [replace(source, read=read)])
+    logits = dict(zip(sorted(wanted), [row for _, _, row in outputs], strict=True))
+    rows = [cells[: table.width] for _, cells in table.rows]
+    for cells, place in zip(rows, places, strict=True):
+        probabilities = softmax(logits[place].astype(float))
+        for column, answer in answers.items():
+            cells[column] = answer(probabilities)
+    return [table.header, *rows]
+
+
+def _answers(table: Table, key: int, classes: Sequence[str]) -> Answers:
+    def probability(of: int) -> Callable[[np.ndarray], str]:
+        return lambda probabilities: f"{probabilities[of]:.9g}"
+
+    def class_of(title: str) -> int | None:
+        if title.strip() in classes:
+            return classes.index(title.strip())
+        found = [
+            i for i, x in enumerate(classes) if re.fullmatch(_PREFIX + simple(x), simple(title))
+        ]
+        return found[0] if len(found) == 1 else None
+
+    # Any other id is copied.
+    places = [x for x in range(table.width) if x != key and table.header[x].strip()]
+    places = [x for x in places if len(places) == 1 or not _are_ids(table.column(x))]
+    named = {place: class_of(table.header[place]) for place in places}
+    if len(places) > 1 and sorted(named.values(), key=str) == sorted(range(len(classes)), key=str):
+        return {place: probability(of or 0) for place, of in named.items()}
+    if len(places) != 1:
+        raise UserError(
+            f"{table.path} has neither one column to fill in, nor one for each class. "
+            f"{table.columns_in_words} The run's classes are {some_of(classes, 20)}."
+        )
+    (place,) = places
+    given = {label_in(cell.strip()) for cell in table.column(place)} - {None, *classes}
+    title = table.header[place]
+    are_fractions = any(re.fullmatch(r"0?[.,]\d+", str(x)) for x in given)
+    is_named = named[place] is not None and simple(title) not in LABEL_COLUMNS
+    if len(classes) == 2 and (are_fractions or is_named):
+        of = 1 if named[place] is None else named[place] or 0
+        terminal.say(f"Filling in {title} with the probability of the class {classes[of]}.")
+        return {place: probability(of)}
+    note = f" The sample has {some_of(sorted(map(str, given)))}, which the run has not."
+    terminal.say(f"Filling in {title} with labels, such as {classes[0]}." + note * bool(given))
+    # As the training table spelled them, unless a spreadsheet would run that.
+    texts = [re.sub(r"^(?=\s*([=@]|[+-].*[(|!]))", "'", name) for name in classes]
+    return {place: lambda probabilities: texts[probabilities.argmax()]}
+
+
+def _are_ids(cells: list[str]) -> bool:
+    is_number = re.fullmatch(r"\s*(\d*[.,]\d+([eE]-\d+)?)?\s*", cells[0])
+    return len(set(cells)) == len(cells) > 10 and not is_number
+
+
+def _test_images(
+    sample: Table, key: int, images: str | Path | None, reading: ReadOptions
+) -> tuple[Source, list[str]]:
+    """The images, and what the sample may call each."""
+    reading = ReadOptions(raw_shape=reading.raw_shape, split_key="none")
+    path = Path(images).expanduser() if images else None
+    if path and not (path.suffix.lower() in SUFFIXES and path.is_file()):
+        source = open_source(images or "", reading, alone=True)
+        return source, [item.id for item in source.read()]
+    # A test.csv says which image each id has, or holds its pixels.
+    beside = listings.split_lists_near(sample.path.parent)
+    tests = [x for x in beside if split_in(x.stem) == "test" and not is_submission(x)]
+    for table in [path] if path else [*(x for x in tests if x.suffix in SUFFIXES), sample.path]:
+        with suppress(NoImages):
+            nearby = Nearby(table.parent, side="test")
+            listed = label_table.read_listed(table, reading, nearby)
+            if listed.has_images() and (path or len(listed.items) >= len(set(sample.column(key)))):
+                place = listed.meaning.table.find(sample.header[key])
+                ids = [item.id for item in listed.items]
+                names = ids if place is None else listed.meaning.table.column(place)
+                return label_table.source_of(listed, reading, nearby, alone=True), names
+    raise UserError(
+        f"Found no images for the ids of {sample.path}. Say where they are: "
+        f"imgcls predict RUN IMAGES --submission {sample.path.name}"
+    )
+
+
+def _places(ids: list[str], names: list[str], source: Source) -> list[int]:
+    """Of each id's image among the source's. Rows of pixels have no names, and are counted."""
+    # train/ and test/ may both count from 0.
+    is_training = [split_in(name.rpartition("/")[0]) == "train" for name in names]
+    held_out = [x for x, barred in enumerate(is_training) if not barred] or range(len(names))
+    exact = {unguard(names[place]): place for place in held_out}
+    finder = Finder([as_a_spreadsheet_keeps_it(names[place]) for place in held_out])
+    found = [
+        [exact[id]]
+        if id in exact
+        else [held_out[x] for x in finder.find(as_a_spreadsheet_keeps_it(id))]
+        for id in ids
+    ]
+    files = [
+        x.image if isinstance(x, Example) and isinstance(x.image, Path) else None
+        for x in source.read()
+    ]
+    numbers = [int(id) if id.isdecimal() else -1 for id in ids]
+    first = min(numbers)
+    are_counted = first in (0, 1) and sorted(numbers) == list(range(first, first + len(names)))
+    if are_counted and not all(found) and not any(files):
+        return [number - first for number in numbers]
+    problems = [
+        Problem(id, "fits several images" if len(places) > 1 else "has no image")
+        for id, places in zip(ids, found, strict=True)
+        if len(places) != 1 or ((file := files[places[0]]) and not os.path.exists(file))  # noqa: PTH110
+    ]
+    if problems:
+        raise UserError(
+            f"{len(problems):,} of the sample's {len(ids):,} ids cannot be answered:"
+            f"{list_problems(problems[:20])}\nEach needs one image."
+        )
+    return [place for (place,) in found]
