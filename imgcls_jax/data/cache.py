@@ -15,7 +15,15 @@ import PIL
 import pillow_heif
 
 from imgcls_jax.data.dataset import UNLABELLED, Dataset, PixelFile
-from imgcls_jax.data.decode import Decoded, Shape, Size, choose_bits, choose_shape, decode_all
+from imgcls_jax.data.decode import (
+    Decoded,
+    Shape,
+    Size,
+    choose_bits,
+    choose_shape,
+    decode_all,
+    first_shapes,
+)
 from imgcls_jax.data.identity import group_together, kinship
 from imgcls_jax.data.image import UnknownDepth
 from imgcls_jax.data.source import DENIED, Problem, Source, list_problems, name_classes, set_aside
@@ -23,6 +31,7 @@ from imgcls_jax.errors import UserError
 from imgcls_jax.options import Fit, ReadOptions
 from imgcls_jax.runtime import files, terminal
 
+SHAPES = "shapes.json"
 VERSION = 4  # raise it whenever a reader would now give other pixels, labels or problems
 
 
@@ -37,17 +46,29 @@ def cached(
     """`bits` is the depth of any 16-bit files. Without it, the data's own is found."""
     home = files.private_cache("decoded", name, replace(reading, skip_bad=False))
     current = home / files.stamp_of(source.files, VERSION, PIL.__version__, pillow_heif.__version__)
-    if not isinstance(size, tuple) or len(size) == 2:
-        side, sides = (size[0], size) if isinstance(size, tuple) else (size, ())
-        note = current / f"shape-for-{side}.json"
-        chosen = _remembered(note, lambda: choose_shape(source.read(), side))
-        size = (*(sides or chosen[:2]), chosen[2])
-    decoded = partial(_decoded, current, name, source, cast(Shape, size), fit)
-    if not (current / "bits.json").exists():
-        with suppress(UnknownDepth):  # most data has no 16-bit file, and is read only once
-            return decoded(None)
-    own_bits = _remembered(current / "bits.json", lambda: choose_bits(source.read()))
-    return decoded(bits or own_bits)
+
+    def at(shape: Shape) -> Dataset:
+        decoded = partial(_decoded, current, name, source, shape, fit)
+        if not (current / "bits.json").exists():
+            with suppress(UnknownDepth):  # most data has no 16-bit file, and is read only once
+                return decoded(None)
+        own_bits = _remembered(current / "bits.json", lambda: choose_bits(source.read()))
+        return decoded(bits or own_bits)
+
+    if isinstance(size, tuple) and len(size) == 3:
+        return at(size)
+    side, sides = (size[0], size) if isinstance(size, tuple) else (size, ())
+
+    def suited_to(shapes: list[Shape]) -> Shape:
+        chosen = choose_shape(shapes, side)
+        return cast(Shape, (*(sides or chosen[:2]), chosen[2]))
+
+    # The first images nearly always tell the shape. Decoding finds out whether they did.
+    if not (current / SHAPES).exists():
+        dataset = at(shape := suited_to(first_shapes(source.read())))
+        if shape == suited_to(files.read_json(current / SHAPES)):
+            return dataset
+    return at(suited_to(files.read_json(current / SHAPES)))
 
 
 def _decoded(
@@ -65,7 +86,10 @@ def _decoded(
                 for outdated in existing:
                     shutil.rmtree(outdated, ignore_errors=True)
                 with files.built_once(folder) as draft:
-                    _write(draft, decode_all(source.read(), shape, bits, fit), source, name)
+                    shapes = _write(
+                        draft, decode_all(source.read(), shape, bits, fit), source, name
+                    )
+                    files.write_json(current / SHAPES, shapes)
     return _open(folder, name, shape, bits)
 
 
@@ -77,12 +101,16 @@ def _remembered(note: Path, find: Callable[[], Any]) -> Any:
     return files.read_json(note)
 
 
-def _write(folder: Path, items: Iterable[Decoded | Problem], source: Source, name: str) -> None:
+def _write(
+    folder: Path, items: Iterable[Decoded | Problem], source: Source, name: str
+) -> list[Shape]:
+    """Returns enough of the images' own shapes for `choose_shape`."""
     folder.mkdir(mode=0o700)  # these are copies of images that may be private
     rows: list[tuple] = []
     problems: list[Problem] = []
     names: dict[int | str, str | None] = {}
     whys: set[str] = set()
+    shapes: set[Shape] = set()
     remarks: Counter[str | None] = Counter()
     with (folder / "pixels.u8").open("wb") as file, terminal.progress() as bar:
         for item in set_aside(items, problems):
@@ -98,9 +126,10 @@ def _write(folder: Path, items: Iterable[Decoded | Problem], source: Source, nam
                 )
                 problems.append(Problem(example.id, reason, example.split))
                 continue
-            file.write(item.pixels.tobytes())
+            file.write(item.pixels)
             rows.append((example.id, item.identity, kinship(example), example.label, example.split))
             remarks[item.remark] += 1
+            shapes.add(item.own_shape)
             if len(rows) % 256 == 0:
                 bar(len(rows), f"decoding {name}: {len(rows):,} images")
         size = file.tell()
@@ -131,6 +160,7 @@ def _write(folder: Path, items: Iterable[Decoded | Problem], source: Source, nam
     examples = set_aside(source.read() if denied else (), [])
     paths = [str(example.image) for example in examples if example.id in denied]
     files.write_json(folder / "checks.json", {"size": size, "denied": paths})
+    return [min(shapes), max(shapes), max(shapes, key=lambda shape: shape[2])]
 
 
 def _open(folder: Path, name: str, shape: Shape, bits: int | None) -> Dataset:
@@ -170,4 +200,5 @@ def _is_whole(folder: Path) -> bool:
     except (OSError, UserError):
         return False
     is_mended = any(os.access(path, os.R_OK, effective_ids=True) for path in checks["denied"])
-    return has_pixels and (folder / "index.json").exists() and not is_mended
+    has_notes = (folder / "index.json").exists() and (folder.parent / SHAPES).exists()
+    return has_pixels and has_notes and not is_mended

@@ -1,13 +1,9 @@
 """Many images to pixels of one shape. One that fails becomes a Problem."""
 
-import os
-import time
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from pathlib import Path
-from typing import NamedTuple
+from itertools import islice, tee
+from typing import NamedTuple, cast
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -27,7 +23,10 @@ from imgcls_jax.data.image import (
     narrowed,
     open_image,
     read_image,
+    shape_of,
 )
+from imgcls_jax.data.parallel import map_in_order
+from imgcls_jax.data.plain import decode_plain
 from imgcls_jax.data.source import DENIED, Example, Problem, refuse_if_drive_failed, set_aside
 from imgcls_jax.options import Fit
 from imgcls_jax.runtime import terminal
@@ -35,8 +34,6 @@ from imgcls_jax.runtime.files import digest_of
 
 LARGEST_KEPT_SIDE = 256
 DEFAULT_SIZE = 64
-SECONDS_WORTH_A_THREAD = 0.0005  # for one image
-PROOF_SECONDS = 0.05  # spent beyond that, before threads start
 FULL_RANGE = 0  # as `bits`: all 16 of them, and an image that would then be nearly black is bad
 FRAMES = "has more frames"
 BANDS = "has more bands than the model takes"
@@ -47,27 +44,23 @@ Size = int | tuple[int, int] | Shape | None  # a side, both, or the channels too
 
 class Decoded(NamedTuple):
     example: Example
-    pixels: np.ndarray
+    pixels: bytes  # which go to another process faster than an array
     identity: Identity
+    own_shape: Shape  # before it was resized
     remark: str | None = None  # FRAMES or BANDS
 
 
-def choose_shape(items: Iterable[Example | Problem], size: int | None) -> Shape:
+def first_shapes(items: Iterable[Example | Problem]) -> list[Shape]:
+    """Of the first few images, from their headers."""
+    return list(islice(set_aside(map(partial(_attempt, measure), items), []), 100))
+
+
+def choose_shape(shapes: Sequence[Shape], size: int | None) -> Shape:
     """Grey if every image is. Without `size`, the images' own if they share a modest one."""
-    sizes, channels = set(), 1
-    for item in items:
-        header = _attempt(measure, item)
-        if isinstance(header, Problem):
-            continue
-        height, width, bands = header
-        sizes.add((height, width))
-        channels = max(channels, bands)
-        if len(sizes) > 1 or max(height, width) > LARGEST_KEPT_SIDE:
-            size = size or DEFAULT_SIZE
-        if size and channels >= 3:
-            break
-    height, width = (size, size) if size else next(iter(sizes), (1, 1))
-    return height, width, channels
+    (height, width), *others = {(height, width) for height, width, _ in shapes} or {(1, 1)}
+    if size or others or max(height, width) > LARGEST_KEPT_SIDE:
+        height = width = size or DEFAULT_SIZE
+    return height, width, max((channels for _, _, channels in shapes), default=1)
 
 
 def choose_bits(items: Iterable[Example | Problem]) -> int:
@@ -89,47 +82,21 @@ def decode_all(
     items: Iterable[Example | Problem], shape: Shape, bits: int | None = None, fit: Fit = "stretch"
 ) -> Iterator[Decoded | Problem]:
     """`bits` is the depth of 16-bit files, or FULL_RANGE. Without it, one raises UnknownDepth."""
-    return map_examples(partial(_decode, shape=shape, bits=bits, fit=fit), items)
+    items, kept = tee(items)  # so that another process need not send the example back
+    results = map_examples(partial(_decode, shape=shape, bits=bits, fit=fit), items)
+    for result, item in zip(results, kept, strict=True):
+        yield result if isinstance(result, Problem) else Decoded(cast(Example, item), *result)
 
 
 def map_examples[Result](
     function: Callable[[Example], Result], items: Iterable[Example | Problem]
 ) -> Iterator[Result | Problem]:
-    """In order, and only a little ahead of the consumer. A failure is a Problem.
-
-    A tiny image is mostly Python's work, for which threads only compete. So they start once the
-    images have proved slow.
-    """
-    items, excess = iter(items), 0.0
-    for item in items:
-        started = time.perf_counter()
-        result = _attempt(function, item)
-        seconds = min(time.perf_counter() - started, PROOF_SECONDS / 3)  # one pause proves nothing
-        excess = max(0, excess + seconds - SECONDS_WORTH_A_THREAD)
-        yield result
-        if excess > PROOF_SECONDS:
-            yield from _on_every_core(function, items)
-            return
+    """With every core, and in order. A failure is a Problem."""
+    return map_in_order(partial(_attempt, function), items)
 
 
-def _on_every_core[Result](
-    function: Callable[[Example], Result], items: Iterable[Example | Problem]
-) -> Iterator[Result | Problem]:
-    def work(chunk: list[Example | Problem]) -> list[Result | Problem]:
-        return [_attempt(function, item) for item in chunk]
-
-    workers = min(os.cpu_count() or 1, 16)
-    with ThreadPoolExecutor(workers) as pool:
-        pending: deque[Future] = deque()
-        for chunk in _chunks(items):
-            pending.append(pool.submit(work, chunk))
-            if len(pending) > 2 * workers:
-                yield from pending.popleft().result()
-        for future in pending:
-            yield from future.result()
-
-
-def _decode(example: Example, shape: Shape, bits: int | None, fit: Fit) -> Decoded:
+def _decode(example: Example, shape: Shape, bits: int | None, fit: Fit) -> tuple:
+    """All of a `Decoded` but its example."""
     content, (height, width, channels) = read_image(example), shape
     bands = content.shape[2] if isinstance(content, np.ndarray) else None
     if isinstance(content, np.ndarray) and bands == channels:
@@ -137,19 +104,24 @@ def _decode(example: Example, shape: Shape, bits: int | None, fit: Fit) -> Decod
         if content.shape != shape:  # band by band, or Pillow would take the last for transparency
             planes = map(Image.fromarray, np.moveaxis(content, 2, 0))
             pixels = np.dstack([_fitted(x, (width, height), fit) for x in planes])
-        return Decoded(example, pixels, identify(example, content, None, content))
+        return pixels.tobytes(), identify(example, content, None, content), measure(example)
     if channels not in (1, 3):
         raise ValueError(f"does not have the {channels} bands of the training images")
-    opened = open_image(content)
-    remark = BANDS if bands in (2, 4) else FRAMES if has_more_frames(opened) else None
-    # A JPEG can be decoded at a fraction of its size, and a HEIC has a thumbnail.
-    opened.draft(None, (max(height, width),) * 2)
-    image, identity = cleaned(example, content, opened, bits)
+    if not bands and (image := decode_plain(bytes(content), max(height, width))):
+        own_shape, remark = (*image.size[::-1], 1 if image.mode == "L" else 3), None
+        identity = identify(example, content, image.format, image)
+    else:
+        opened = open_image(content)
+        own_shape = measure(example) if bands else shape_of(opened)
+        remark = BANDS if bands in (2, 4) else FRAMES if has_more_frames(opened) else None
+        # A JPEG can be decoded at a fraction of its size, and a HEIC has a thumbnail.
+        opened.draft(None, (max(height, width),) * 2)
+        image, identity = cleaned(example, content, opened, bits)
     if image.size != (width, height):
         image = _fitted(image, (width, height), fit)
     if image.mode != (mode := "L" if channels == 1 else "RGB"):
         image = image.convert(mode)
-    return Decoded(example, np.asarray(image).reshape(shape), identity, remark)
+    return image.tobytes(), identity, own_shape, remark
 
 
 def _fitted(image: Image.Image, size: tuple[int, int], fit: Fit) -> Image.Image:
@@ -218,19 +190,3 @@ def _attempt[Result](
         else unread.describe(item.image, among_images=True)
     )
     return Problem(item.id, kind or reason, item.split)
-
-
-def _chunks(items: Iterable[Example | Problem]) -> Iterator[list[Example | Problem]]:
-    """Enough work to be worth a hand-over to a thread, in little memory."""
-    chunk, weight = [], 0
-    for item in items:
-        chunk.append(item)
-        content = item.image if isinstance(item, Example) else b""
-        if isinstance(content, Path):
-            weight += 2**14
-        else:
-            weight += 2**10 + (len(content) if isinstance(content, bytes) else content.size)
-        if weight >= 2**18:
-            yield chunk
-            chunk, weight = [], 0
-    yield chunk

@@ -23,6 +23,7 @@ MAX_PIXELS = 150_000_000
 GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B")
 DEPTHS = (8, 10, 12, 14, 16)  # the bits that cameras and scanners use in a 16-bit file
 
+_TAGS = frozenset({"exif", "xmp", "Raw profile type exif", "XML:com.adobe.xmp"})
 _SIXTEEN_BITS = re.compile(r"\b(I;16[BLN]?|RGBA?;16[BLN])\b")  # among Pillow's raw modes
 
 
@@ -123,7 +124,7 @@ def is_upright(image: Image.Image) -> bool:
 
 
 def _orientation(image: Image.Image) -> int:
-    if image.format == "JPEG" and not {"exif", "xmp"} & image.info.keys():
+    if image.format in ("JPEG", "PNG") and _TAGS.isdisjoint(image.info):
         return 1  # asking would cost a tenth of a tiny file's time
     try:
         return image.getexif().get(ExifTags.Base.Orientation, 1)
@@ -144,11 +145,16 @@ def measure(example: Example) -> tuple[int, int, int]:
         height, width, channels = example.image.shape
         return height, width, channels
     with open_image(example.image) as image:
-        # Asking a PNG without EXIF for it would decode the whole image.
-        has_exif = image.format != "PNG" or "exif" in image.info
-        sideways = has_exif and _orientation(image) in (5, 6, 7, 8)
-        width, height = image.size[::-1] if sideways and image.format != "TIFF" else image.size
-        return height, width, 1 if image.mode in GREY_MODES else 3
+        return shape_of(image)
+
+
+def shape_of(image: Image.Image) -> tuple[int, int, int]:
+    """Once it is upright. Ask before it loads."""
+    # Asking a PNG without EXIF for it would decode the whole image.
+    has_exif = image.format != "TIFF" and (image.format != "PNG" or "exif" in image.info)
+    sideways = has_exif and _orientation(image) in (5, 6, 7, 8)
+    width, height = image.size[::-1] if sideways else image.size
+    return height, width, 1 if image.mode in GREY_MODES else 3
 
 
 @cache

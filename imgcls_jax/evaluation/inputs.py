@@ -38,7 +38,8 @@ def outputs_of(
     size, count, with_frames = inference_batch_size(run.image_shape), 0, 0
     waiting: Iterable[Output] = ()
     while batch := list(islice(images, size)):
-        pixels = np.stack([item.pixels for item in batch])
+        joined = bytearray().join(item.pixels for item in batch)
+        pixels = np.frombuffer(joined, np.uint8).reshape(-1, *run.image_shape)
         # A short last batch is padded to the size that has already been compiled.
         (padded,) = padded_batches(
             pixels, size if count else inference_batch_size(run.image_shape, len(batch))

@@ -12,7 +12,7 @@ from helpers import encode, noise, write
 from PIL import Image
 
 from imgcls_jax import UserError
-from imgcls_jax.data import decode
+from imgcls_jax.data import decode, parallel
 from imgcls_jax.data.loading import load_dataset
 from imgcls_jax.data.source import Example, Problem
 
@@ -22,7 +22,9 @@ GREY = noise(6, 10)
 
 def decoded(content, shape=(6, 10, 3)):
     (item,) = decode.decode_all([Example("x", content)], shape, bits=16)
-    return item if isinstance(item, Problem) else item.pixels
+    return (
+        item if isinstance(item, Problem) else np.frombuffer(item.pixels, np.uint8).reshape(shape)
+    )
 
 
 def as_rgb(grey):
@@ -72,7 +74,7 @@ def test_every_way_of_storing_gives_the_same_pixels(content, expected):
 )
 def test_exif_rotation(format, orientation, stored):
     content = encode(stored, format, exif=oriented(orientation), lossless=True)
-    assert decode.choose_shape([Example("x", content)], None) == (6, 10, 3)
+    assert decode.first_shapes([Example("x", content)]) == [(6, 10, 3)]
     np.testing.assert_array_equal(decoded(content), RGB)
 
 
@@ -94,7 +96,12 @@ def test_a_large_sideways_photograph_is_the_same_picture_at_any_size(format, mod
     )
     (small,), (whole,) = (decode.decode_all([example], (x, x, 3)) for x in (32, 600))
     expected = np.asarray(large.resize((32, 32), Image.Resampling.BILINEAR))
-    assert np.abs(small.pixels.astype(int) - expected).max() <= 6
+    assert (
+        np.abs(
+            np.frombuffer(small.pixels, np.uint8).reshape(expected.shape).astype(int) - expected
+        ).max()
+        <= 6
+    )
     assert (
         small.identity[:2] == whole.identity[:2]
     )  # or the test split would depend on --image-size
@@ -104,7 +111,7 @@ def test_malformed_exif_costs_no_image_and_no_rotation():
     tags = struct.pack("<HHHI4sHHI4sI", 2, 274, 3, 1, b"\6", 282, 2, 3, b"72", 0)  # "72" is text
     sideways = encode(np.rot90(RGB), exif=b"Exif\0\0II*\0\x08\0\0\0" + tags)
     for content in (sideways, encode(RGB, exif=b"Exif\0\0garbage garbage")):
-        assert decode.choose_shape([Example("x", content)], None) == (6, 10, 3)
+        assert decode.first_shapes([Example("x", content)]) == [(6, 10, 3)]
         np.testing.assert_array_equal(decoded(content), RGB)
 
 
@@ -161,7 +168,7 @@ def test_a_huge_file_is_refused_unread(tmp_path):
 )
 def test_the_shape_comes_from_the_images(shapes, size, expected):
     examples = [Example("x", encode(noise(*shape))) for shape in shapes]
-    assert decode.choose_shape(examples, size) == expected
+    assert decode.choose_shape(decode.first_shapes(examples), size) == expected
 
 
 def test_a_drive_that_fails_for_a_moment_costs_no_image(tmp_path, monkeypatch):
@@ -180,10 +187,29 @@ def test_a_drive_that_fails_for_a_moment_costs_no_image(tmp_path, monkeypatch):
     assert len(load_dataset(tmp_path)) == 2
 
 
-@pytest.mark.parametrize("seconds", [-1, 1e9], ids=["threads", "no threads"])
-def test_images_and_problems_come_out_once_and_in_order(seconds, monkeypatch):
-    monkeypatch.setattr(decode, "SECONDS_WORTH_A_THREAD", seconds)
+@pytest.mark.parametrize("help", ["SECONDS_WORTH_A_THREAD", "SECONDS_BEFORE_PROCESSES", None])
+def test_images_and_problems_come_out_once_and_in_order(help, monkeypatch):
+    for name in ("SECONDS_WORTH_A_THREAD", "SECONDS_BEFORE_PROCESSES"):
+        monkeypatch.setattr(parallel, name, -1 if name == help else 1e9)
     examples = [Example(str(i), encode(GREY) if i % 7 else b"") for i in range(2000)]
     results = list(decode.decode_all(examples, (6, 10, 1)))
     assert [getattr(x, "example", x).id for x in results] == [x.id for x in examples]
     assert [isinstance(x, Problem) for x in results] == [not x.image for x in examples]
+
+
+@pytest.mark.parametrize(
+    ("format", "options"),
+    [
+        *(("PNG", x) for x in ({}, {"dpi": (72, 72)}, {"transparency": (0, 0, 0)})),
+        *(("JPEG", x) for x in ({}, {"subsampling": 0}, {"progressive": True}, {"keep_rgb": True})),
+    ],
+)
+def test_the_short_way_changes_nothing_even_for_damaged_files(format, options, monkeypatch):
+    random, examples = np.random.default_rng(0), []
+    for pixels in (noise(6, 10, 3) // 128 * 255, *[noise(5, 7)] * (not options)):
+        content = encode(pixels, format, **options)
+        cut = [content[:end] for end in random.integers(0, len(content) - 30, 30)]
+        examples += [Example("x", x) for x in (content, content + b"trailer", *cut)]
+    short = list(decode.decode_all(examples, (6, 10, 3)))
+    monkeypatch.setattr(decode, "decode_plain", lambda *_: None)
+    assert short == list(decode.decode_all(examples, (6, 10, 3)))

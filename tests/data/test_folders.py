@@ -120,7 +120,7 @@ def test_the_decoded_copy_is_reused_but_never_stale(tmp_path, monkeypatch):
     load_dataset(tmp_path)
     with monkeypatch.context() as patch:
         patch.setattr(cache, "decode_all", None)
-        patch.setattr(cache, "choose_shape", None)
+        patch.setattr(cache, "first_shapes", None)
         assert len(load_dataset(tmp_path)) == len(load_dataset(tmp_path, size=(4, 4, 3))) == 1
     before = path.stat()
     write(path, encode(noise(4, 4, 3, seed=1), "BMP"))  # the same size, and the old time put back
@@ -159,3 +159,11 @@ def test_processes_share_one_decoded_copy_and_clear_what_a_killed_one_left(tmp_p
     processes = [start_python("-c", script, photos) for _ in range(3)]
     assert [process.communicate()[0].strip() for process in processes] == [expected] * 3
     assert not left.exists()
+
+
+@pytest.mark.parametrize(("last", "shape"), [((4, 4, 3), (4, 4, 3)), ((4, 5), (64, 64, 1))])
+def test_the_last_image_has_its_say_in_the_shape(tmp_path, last, shape):
+    for number in range(150):
+        write(tmp_path / f"a/{number}.png", encode(noise(4, 4, seed=number)))
+    write(tmp_path / "b/0.png", encode(noise(*last)))
+    assert [load_dataset(tmp_path).image_shape for _ in range(2)] == [shape] * 2

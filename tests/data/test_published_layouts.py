@@ -322,3 +322,9 @@ def test_what_is_not_read_is_named(tmp_path, name, content, kind):
     for data in (write(tmp_path / name, content), tmp_path):
         with pytest.raises(UserError, match=kind):
             load_dataset(data)
+
+
+def test_another_download_beside_the_folder_is_no_list_of_its_images(tmp_path):
+    write_pictures(tmp_path / "photos", "{label}/{n}.png")
+    write_table(tmp_path / "mnist_train.csv", *([n % 3, *GREY[n].ravel()] for n in ALL))
+    check(load_dataset(tmp_path / "photos"))

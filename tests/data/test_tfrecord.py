@@ -87,8 +87,8 @@ def test_any_record_is_an_image_or_a_problem(image, others, garbage):
     first, second = decode.decode_all(
         records.parse_all(both, "f", "train", ReadOptions()), (4, 6, 3)
     )
-    np.testing.assert_array_equal(first.pixels, IMAGE)
-    assert isinstance(second, Problem) or second.pixels.shape == (4, 6, 3)
+    assert first.pixels == IMAGE.tobytes()
+    assert isinstance(second, Problem) or len(second.pixels) == IMAGE.size
 
 
 def test_a_huge_length_is_refused_unread(read):

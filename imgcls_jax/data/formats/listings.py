@@ -18,6 +18,7 @@ from imgcls_jax.errors import UserError
 from imgcls_jax.options import ReadOptions
 
 PROBED_LINES = 200
+LONGEST_LINE = 1500  # a longer one has pixels or features
 _SPLIT_FILES = {"split", "splits", "partition", "partitions", "folds"}
 _CREDITS = re.compile(r"licen[sc]e|readme|credit|attribution|checksum|md5|sha\d", re.I)
 _LABEL_NAMES = re.compile(r".*(label|class|categor|target|diagnos|species|breed).*|dx|level|grade")
@@ -77,7 +78,9 @@ def read_listings(paths: Sequence[Path], names: Sequence[str]) -> Iterator[Listi
         lines = list(filter(None, map(str.strip, text.splitlines())))
         if path.suffix.lower() == ".json":
             lines = re.findall(r'"([^"\n]+)"', text)
-        if any(_named(line, finder) for line in lines[:PROBED_LINES]):
+        probed = [line for line in lines[:PROBED_LINES] if len(line) <= LONGEST_LINE]
+        named = [found[0] for line in probed if (found := _named(line, finder))]
+        if named and 4 * len(set(named)) >= len(named):  # or else they are labels such as 0 to 9
             yield Listing(path, list(map(_cells, lines)), [_named(line, finder) for line in lines])
         elif _SPLIT_FILES & set(words_in(path.stem)) and 0 <= len(lines) - len(names) <= 2:
             yield Listing(path, list(map(_cells, lines)), [[]] * len(lines))  # by their numbers
