@@ -16,7 +16,7 @@ from .evaluation.predict import embed as embed
 from .evaluation.predict import predict as predict
 from .evaluation.submission import submission as submission
 from .experiment import Experiment as Experiment
-from .exporting.stablehlo import export as export
+from .exporting.export import export as export
 from .options import ReadOptions as ReadOptions
 from .reports.comparing import comparison_text as comparison_text
 from .run_folder.run import Run as Run

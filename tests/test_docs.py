@@ -1,7 +1,8 @@
 """The manual's Python runs, and its links lead somewhere."""
 
 import re
-import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 from imgcls_jax import ReadOptions
@@ -47,6 +48,9 @@ def test_links_lead_to_a_page_and_a_heading():
 def test_the_parts_that_the_architecture_page_adds_work(no_report, photos, tmp_path):
     names = run_examples("architecture.md")
     assert names["finished"].result["test_accuracy"] > 0.6
-    archive = Path(shutil.make_archive(tmp_path / "photos", "zip", photos))
-    zipped = cached("zipped", names["source"](archive), ReadOptions(), None)
-    assert zipped.class_counts() == load_dataset(photos).class_counts()
+    with closing(sqlite3.connect(tmp_path / "photos.db")) as database, database:
+        rows = [(str(x), x.read_bytes(), x.parent.name) for x in photos.glob("*/*.png")]
+        database.execute("CREATE TABLE photos (name, image, label)")
+        database.executemany("INSERT INTO photos VALUES (?, ?, ?)", rows)
+    stored = cached("stored", names["source"](tmp_path / "photos.db"), ReadOptions(), None)
+    assert stored.class_counts() == load_dataset(photos).class_counts()

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import starmap
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -91,6 +92,8 @@ class Predict(OnNewImages):
 
     submission: Path | None = None
     """A sample submission to fill in. A PATH named like sample_submission.csv needs no flag."""
+    probabilities: bool = False
+    """In a submission for two classes, give a probability even if the sample has 0s and 1s."""
     top_k: int = 1
     """Add the runners-up as label_2, confidence_2 and so on."""
     tta: TTA = "off"
@@ -126,7 +129,14 @@ class Predict(OnNewImages):
 
         if len(paths) > 1 or self.top_k != 1:
             raise UserError("A submission takes at most one PATH for its images, and no --top-k.")
-        header, *rows = submission(self.open(), sample, *paths, tta=self.tta, reading=self.reading)
+        header, *rows = submission(
+            self.open(),
+            sample,
+            *paths,
+            probabilities=self.probabilities,
+            tta=self.tta,
+            reading=self.reading,
+        )
         if self.json:
             print_rows((dict(zip(header, row, strict=True)) for row in rows), as_json=True)
         else:  # its ids are the contest's own, and so get no apostrophe
@@ -199,16 +209,24 @@ class Compare(Command):
 
 @dataclass(frozen=True)
 class Export(Command):
-    """Write a run's model as StableHLO, safetensors and class names, for use elsewhere."""
+    """Write a run's model for use elsewhere: as StableHLO and safetensors, or as ONNX."""
 
     run: RunFolder
     out: Annotated[Positional[Path], arg(metavar="OUT")]
     """A new folder for the files."""
+    onnx: bool = False
+    """Also write model.onnx, and check it beside the run."""
+    int8: bool = False
+    """Quantise model.onnx to about a quarter of its size. It implies --onnx."""
+    data: str | None = None
+    """Where the run's data is now, if it has moved."""
 
     def execute(self) -> None:
         from imgcls_jax import export, open_run
+        from imgcls_jax.reports.tables import export_text
 
-        report(export(open_run(self.run), self.out), lambda _: f"Wrote {self.out}.", self.json)
+        about = export(open_run(self.run), self.out, onnx=self.onnx, int8=self.int8, data=self.data)
+        report(about, partial(export_text, self.out), self.json)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import glob
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from imgcls_jax.data import unread, walking
@@ -19,7 +20,7 @@ from imgcls_jax.data.formats import (
     table,
     tfrecord,
 )
-from imgcls_jax.data.formats.choosing import choose_table
+from imgcls_jax.data.formats.choosing import choose_table, held_out_labels
 from imgcls_jax.data.source import Example, Source, some_of, split_named
 from imgcls_jax.errors import UserError
 from imgcls_jax.options import ReadOptions
@@ -90,7 +91,7 @@ def _several(
         return replace(folders.source(root, paths, [], reading), how=lambda: "image files")
     beside = listings.split_lists_near(root.absolute().parent)
     lists = list(dict.fromkeys([*_without_captions(lists, paths), *beside]))
-    return folders.source(root, paths, lists, reading)
+    return folders.source(root, paths, lists, reading, partial(held_out_labels, root, lists))
 
 
 def _of_many_images(

@@ -11,13 +11,16 @@ from pathlib import Path
 import numpy as np
 from scipy.special import softmax
 
-from imgcls_jax.data.formats import label_table, listings
+from imgcls_jax.data.formats import label_table, listings, parquet
+from imgcls_jax.data.formats.archives import is_archive
+from imgcls_jax.data.formats.arrays import is_array
 from imgcls_jax.data.formats.label_column import LABEL_COLUMNS, label_in
 from imgcls_jax.data.formats.locating import Nearby, NoImages, as_a_spreadsheet_keeps_it
 from imgcls_jax.data.formats.table import (
     PATH_COLUMNS,
     SUFFIXES,
     Table,
+    is_index,
     is_submission,
     read_table,
     simple,
@@ -41,7 +44,7 @@ from imgcls_jax.options import TTA, ReadOptions
 from imgcls_jax.run_folder.run import Run
 from imgcls_jax.runtime import terminal
 
-_PREFIX = "(c|p|class|label|prob|probability|pred|target)?"  # as in c0 and prob_cat
+_PREFIX = "(c|p|is|has|class|label|prob|probability|pred|target)?"  # as in c0 and prob_cat
 
 Answers = dict[int, Callable[[np.ndarray], str]]  # for each column, a cell from the probabilities
 
@@ -51,6 +54,7 @@ def submission(
     sample: str | Path,
     images: str | Path | None = None,
     *,
+    probabilities: bool = False,
     tta: TTA = "off",
     reading: ReadOptions | None = None,
 ) -> list[list[str]]:
@@ -60,6 +64,7 @@ def submission(
         run: From `run` or `open_run`.
         sample: The table to fill in.
         images: Any data that has the test images. None: they are looked for beside `sample`.
+        probabilities: With two classes, give a probability even if the sample has 0s and 1s.
         tta, reading: As for `predict`.
 
     Returns:
@@ -71,12 +76,11 @@ def submission(
     table = read_table(Path(sample).expanduser(), exact=True)
     if not table.header or not table.rows or table.width < 2:
         raise UserError(f"{sample} needs a header and rows, with an id and a column to fill in.")
-    key = table.find(None, ("imageid", *PATH_COLUMNS)) or 0
-    answers = _answers(table, key, run.class_names)
+    key = _id_column(table)
+    answers = _answers(table, key, run.class_names, probabilities)
     ids = [unguard(cell.strip()) for cell in table.column(key)]
     source, names = _test_images(table, key, images, run.reading_with(reading))
     places = _places(ids, names, source)
-    say_how(images or table.path.parent, source.how())
     wanted = set(places)
 
     def read() -> Iterator[Example | Problem]:
@@ -86,13 +90,33 @@ def submission(
     logits = dict(zip(sorted(wanted), [row for _, _, row in outputs], strict=True))
     rows = [cells[: table.width] for _, cells in table.rows]
     for cells, place in zip(rows, places, strict=True):
-        probabilities = softmax(logits[place].astype(float))
+        chances = softmax(logits[place].astype(float))
         for column, answer in answers.items():
-            cells[column] = answer(probabilities)
+            cells[column] = answer(chances)
     return [table.header, *rows]
 
 
-def _answers(table: Table, key: int, classes: Sequence[str]) -> Answers:
+def _id_column(table: Table) -> int:
+    """The one whose values differ most, and of those the one with a usual name, or the first."""
+    usual = table.find(None, ("imageid", *PATH_COLUMNS))
+
+    def rank(place: int) -> tuple:
+        cells = table.column(place)
+        return (
+            _is_fraction(cells[0]),
+            -len(set(cells)),
+            is_index(table.header[place]),
+            place != usual,
+        )
+
+    return min(range(table.width), key=rank)
+
+
+def _is_fraction(cell: str) -> bool:
+    return bool(re.fullmatch(r"\s*([01]?[.,]\d+|\d(?=[eE]-))([eE][-+]\d+)?\s*", cell))
+
+
+def _answers(table: Table, key: int, classes: Sequence[str], wants_probability: bool) -> Answers:
     def probability(of: int) -> Callable[[np.ndarray], str]:
         return lambda probabilities: f"{probabilities[of]:.9g}"
 
@@ -104,9 +128,13 @@ def _answers(table: Table, key: int, classes: Sequence[str]) -> Answers:
         ]
         return found[0] if len(found) == 1 else None
 
-    # Any other id is copied.
-    places = [x for x in range(table.width) if x != key and table.header[x].strip()]
-    places = [x for x in places if len(places) == 1 or not _are_ids(table.column(x))]
+    def is_copied(place: int) -> bool:
+        """Another id."""
+        cells = table.column(place)
+        are_ids = len(set(cells)) == len(cells) > 10 and not _is_fraction(cells[0])
+        return is_index(table.header[place]) or (are_ids and table.width > 2)
+
+    places = [x for x in range(table.width) if x != key and not is_copied(x)]
     named = {place: class_of(table.header[place]) for place in places}
     if len(places) > 1 and sorted(named.values(), key=str) == sorted(range(len(classes)), key=str):
         return {place: probability(of or 0) for place, of in named.items()}
@@ -116,24 +144,22 @@ def _answers(table: Table, key: int, classes: Sequence[str]) -> Answers:
             f"{table.columns_in_words} The run's classes are {some_of(classes, 20)}."
         )
     (place,) = places
-    given = {label_in(cell.strip()) for cell in table.column(place)} - {None, *classes}
-    title = table.header[place]
-    are_fractions = any(re.fullmatch(r"0?[.,]\d+", str(x)) for x in given)
+    cells, title = set(table.column(place)), table.header[place]
+    given = {label_in(cell.strip()) for cell in cells} - {None, *classes}
     is_named = named[place] is not None and simple(title) not in LABEL_COLUMNS
-    if len(classes) == 2 and (are_fractions or is_named):
+    has_fractions = any(map(_is_fraction, cells)) or simple(title).startswith("prob")
+    if wants_probability and len(classes) > 2:
+        raise UserError(f"One column cannot hold the probabilities of {len(classes)} classes.")
+    if len(classes) == 2 and (wants_probability or has_fractions or is_named):
         of = 1 if named[place] is None else named[place] or 0
         terminal.say(f"Filling in {title} with the probability of the class {classes[of]}.")
         return {place: probability(of)}
     note = f" The sample has {some_of(sorted(map(str, given)))}, which the run has not."
-    terminal.say(f"Filling in {title} with labels, such as {classes[0]}." + note * bool(given))
+    note = note * bool(given) + " For a probability, add --probabilities." * (len(classes) == 2)
+    terminal.say(f"Filling in {title} with labels, such as {classes[0]}.{note}")
     # As the training table spelled them, unless a spreadsheet would run that.
     texts = [re.sub(r"^(?=\s*([=@]|[+-].*[(|!]))", "'", name) for name in classes]
     return {place: lambda probabilities: texts[probabilities.argmax()]}
-
-
-def _are_ids(cells: list[str]) -> bool:
-    is_number = re.fullmatch(r"\s*(\d*[.,]\d+([eE]-\d+)?)?\s*", cells[0])
-    return len(set(cells)) == len(cells) > 10 and not is_number
 
 
 def _test_images(
@@ -142,9 +168,14 @@ def _test_images(
     """The images, and what the sample may call each."""
     reading = ReadOptions(raw_shape=reading.raw_shape, split_key="none")
     path = Path(images).expanduser() if images else None
-    if path and not (path.suffix.lower() in SUFFIXES and path.is_file()):
-        source = open_source(images or "", reading, alone=True)
+
+    def all_in(data: str | Path) -> tuple[Source, list[str]]:
+        source = open_source(data, reading, alone=True)
+        say_how(data, source.how())
         return source, [item.id for item in source.read()]
+
+    if path and not (path.suffix.lower() in SUFFIXES and path.is_file()):
+        return all_in(path)
     # A test.csv says which image each id has, or holds its pixels.
     beside = listings.split_lists_near(sample.path.parent)
     tests = [x for x in beside if split_in(x.stem) == "test" and not is_submission(x)]
@@ -154,9 +185,20 @@ def _test_images(
             listed = label_table.read_listed(table, reading, nearby)
             if listed.has_images() and (path or len(listed.items) >= len(set(sample.column(key)))):
                 place = listed.meaning.table.find(sample.header[key])
+                place = (
+                    listed.meaning.table.find("id")
+                    if place is None and not listed.files()
+                    else place
+                )
                 ids = [item.id for item in listed.items]
                 names = ids if place is None else listed.meaning.table.column(place)
+                title = listed.meaning.table.titles[listed.meaning.image]
+                terminal.say(f"Taking the images from the column {title} of {table}.")
                 return label_table.source_of(listed, reading, nearby, alone=True), names
+    others = (x for x in sample.path.parent.iterdir() if split_in(x.name) == "test" and not path)
+    packed = [x for x in others if is_archive(x) or is_array(x) or parquet.is_parquet(x)]
+    if len(packed) == 1:
+        return all_in(packed[0])
     raise UserError(
         f"Found no images for the ids of {sample.path}. Say where they are: "
         f"imgcls predict RUN IMAGES --submission {sample.path.name}"
@@ -167,7 +209,7 @@ def _places(ids: list[str], names: list[str], source: Source) -> list[int]:
     """Of each id's image among the source's. Rows of pixels have no names, and are counted."""
     # train/ and test/ may both count from 0.
     is_training = [split_in(name.rpartition("/")[0]) == "train" for name in names]
-    held_out = [x for x, barred in enumerate(is_training) if not barred] or range(len(names))
+    held_out = [x for x, barred in enumerate(is_training) if not barred]
     exact = {unguard(names[place]): place for place in held_out}
     finder = Finder([as_a_spreadsheet_keeps_it(names[place]) for place in held_out])
     found = [

@@ -91,3 +91,21 @@ def result_text(result: dict[str, Any]) -> str:
     notes = uncertainty_note(result), baseline_note(result)
     parts = table(class_rows(result)), table(headline_rows(result)), *notes
     return "\n\n".join(filter(None, parts))
+
+
+def export_text(out: object, about: dict[str, Any]) -> str:
+    if not (figures := about.get("onnx")):
+        return f"Wrote {out}."
+
+    rows = [
+        ("", "Accuracy", "Largest logit difference", "Size", "One image"),
+        ("The run", percent(figures["run_accuracy"]), "", "", ""),
+    ]
+    kinds = [kind for kind in ("float32", "int8") if kind in figures]
+    for kind, x in zip(kinds, map(figures.get, kinds), strict=True):
+        costs = f"{x['bytes'] / 1e6:.3f} MB", f"{x['ms_for_one_image']:.2f} ms"
+        rows.append(
+            (f"ONNX, {kind}", percent(x["accuracy"]), f"{x['largest_difference']:.1e}", *costs)
+        )
+    checked = f"checked in ONNX Runtime on {figures['images']:,} images"
+    return f"{table(rows)}\nWrote {out}. Its model.onnx is in {kinds[-1]}, and was {checked}."

@@ -80,7 +80,7 @@ class Run:
         if "graph" not in self.config:  # formats 1 and 2 were scored with all of them
             return self._weights
         pairs = enumerate(sorted(flatten_dict(self._weights).items()))  # in the order of a pytree
-        return unflatten_dict(dict(pair for place, pair in pairs if place in self._graph.arguments))
+        return unflatten_dict(dict(pair for place, pair in pairs if place in self.graph.arguments))
 
     @property
     def class_names(self) -> tuple[str, ...]:
@@ -192,7 +192,7 @@ class Run:
 
     @cached_property
     def _embedder(self) -> Forward:
-        return load_embedder(self._graph)
+        return load_embedder(self.graph)
 
     @cached_property
     def _on_device(self) -> dict[str, Any]:
@@ -202,10 +202,11 @@ class Run:
     @cached_property
     def forward(self) -> Forward:
         """The stored graph: `(variables, images)` to logits."""
-        return load_graph(self._graph)
+        return load_graph(self.graph)
 
     @cached_property
-    def _graph(self) -> Graph:
+    def graph(self) -> Graph:
+        """The stored StableHLO module, and how to call it."""
         path = self.folder / (GRAPH if "graph" in self.config else WRAPPED_GRAPH)
         try:
             graph = _read_graph(path, self.config.get("graph"))

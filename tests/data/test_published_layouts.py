@@ -328,3 +328,71 @@ def test_another_download_beside_the_folder_is_no_list_of_its_images(tmp_path):
     write_pictures(tmp_path / "photos", "{label}/{n}.png")
     write_table(tmp_path / "mnist_train.csv", *([n % 3, *GREY[n].ravel()] for n in ALL))
     check(load_dataset(tmp_path / "photos"))
+
+
+@pytest.mark.parametrize("gone", ["5.png", "*"])
+def test_a_missing_training_image_is_not_the_test_image_of_its_number(tmp_path, gone):
+    write_pictures(tmp_path, "train/{n}.png")
+    write_pictures(tmp_path, "test/{n}.png")
+    table = write_table(tmp_path / "train.csv", ("id", "label"), *((n, label(n)) for n in ALL))
+    for path in list(tmp_path.glob(f"train/{gone}")):
+        path.unlink()
+    if gone == "*":
+        write(tmp_path / "train.zip", b"")
+        with pytest.raises(UserError, match=r"Unpack train\.zip"):
+            load_dataset(table)
+    else:
+        assert [problem.id for problem in load_dataset(table).problems] == ["5"]
+
+
+@pytest.mark.parametrize("index", ["", "Unnamed: 0", "id"])
+def test_a_rows_number_is_not_its_image(tmp_path, index):
+    write_pictures(tmp_path, "images/{n}.png")
+    rows = ((row, n, label(n)) for row, n in enumerate(reversed(ALL)))
+    write_table(tmp_path / "train.csv", (index, "image_id", "label"), *rows)
+    check(load_dataset(tmp_path))
+
+
+def test_images_are_not_taken_from_another_download(tmp_path):
+    write_pictures(tmp_path, "other-image-contest/{n}.png")
+    table = lines(tmp_path / "contest/train.csv", ["id,label", *(f"{n},{label(n)}" for n in ALL)])
+    with pytest.raises(UserError, match="no such file"):
+        load_dataset(table)
+
+
+@pytest.mark.parametrize("title", ["cell_type", "model", "texture", "parasite"])
+def test_a_label_column_is_not_passed_over_for_another(tmp_path, title):
+    write_pictures(tmp_path, "p{n}.png")
+    rows = ((f"p{n}", label(n), n % 2 + 5) for n in ALL)
+    with pytest.raises(UserError, match=f"columns {title}, batch"):
+        load_dataset(write_table(tmp_path / "a.csv", ("id", title, "batch"), *rows))
+
+
+def test_class_folders_with_a_table_for_the_test_images(tmp_path):
+    write_pictures(tmp_path, "train/{label}/{n}.png", TRAIN)
+    write_pictures(tmp_path, "test/{n}.png", TEST)
+    write_table(tmp_path / "test.csv", ("id", "label"), *((n, label(n)) for n in TEST))
+    check(load_dataset(tmp_path), TRAIN, TEST)
+
+
+def test_answers_for_the_test_images_are_not_trained_on(tmp_path):
+    write_pictures(tmp_path, "train/{n}.png", TRAIN)
+    write_pictures(tmp_path, "test/{n}.png", TEST)
+    write_table(tmp_path / "mine.csv", ("id", "label"), *((n, label(n)) for n in TEST))
+    with pytest.raises(UserError, match="Cannot use"):
+        load_dataset(tmp_path)
+
+
+def test_parquet_files_that_differ(tmp_path, capsys):
+    write_parquet(tmp_path / "train.parquet", TRAIN)
+    write_parquet(tmp_path / "extra.parquet", TEST)
+    check(load_dataset(tmp_path), TRAIN)
+    assert "not using extra.parquet" in capsys.readouterr().err
+    test = pq.read_table(tmp_path / "extra.parquet")
+    pq.write_table(test.drop_columns("label"), tmp_path / "test.parquet")
+    assert load_dataset(tmp_path).labels.tolist().count(-1) == 12
+    notes = {"info": {"features": {"label": {"names": CLASSES[::-1]}}}}
+    renumbered = test.replace_schema_metadata({"huggingface": json.dumps(notes)})
+    pq.write_table(renumbered, tmp_path / "test.parquet")
+    with pytest.raises(UserError, match="number the classes differently"):
+        load_dataset(tmp_path)

@@ -77,7 +77,9 @@ def test_two_classes_give_the_probability_of_1_or_the_label_as_the_sample_has_it
     rows = submission(two, sample(contest, ("id", "has_cactus"), 0.5), test)[1:]
     expected = [x.confidences[x.labels.index("1")] for x in both]
     assert [float(row[1]) for row in rows] == pytest.approx(expected, abs=1e-6)
-    rows = submission(two, sample(contest, ("id", "label"), 0), test)[1:]
+    zeros = sample(contest, ("id", "has_cactus"), 0)
+    assert submission(two, zeros, test, probabilities=True)[1:] == rows
+    rows = submission(two, zeros, test)[1:]
     assert [row[1] for row in rows] == [x.labels[0] for x in both]
 
 
@@ -118,3 +120,16 @@ def test_a_damaged_image_or_another_set_of_classes_gives_no_submission(trained, 
     write(contest / "test/7.png", b"cut")
     with pytest.raises(UserError, match=r"7\.png: is not a readable image"):
         submission(trained, sample(contest, ("id", "label"), "cat"))
+
+
+def test_packed_test_images_are_used_and_training_images_never(trained, contest):
+    expected = [x.labels[0] for x in one_by_one(trained, contest)]
+    path = write_table(contest / "submission.csv", ("label", "code"), *((0, n) for n in ORDER))
+    packed = shutil.make_archive(contest / "elsewhere", "zip", contest, "test")
+    shutil.rmtree(contest / "test")
+    with pytest.raises(UserError, match="Found no images"):
+        submission(trained, path)
+    shutil.move(packed, contest / "test.zip")
+    assert submission(trained, path)[1:] == [
+        [x, str(n)] for x, n in zip(expected, ORDER, strict=True)
+    ]

@@ -134,7 +134,8 @@ def holds_companions(folder: str) -> bool:
 
 def holds_samples(folder: str) -> bool:
     """By its name, such as images or train_imgs."""
-    return not _SAMPLES.isdisjoint(words_in(folder))
+    words = {word for word in words_in(folder) if not split_named(word)}
+    return bool(words) and words <= _SAMPLES
 
 
 def holds_lists(folder: str) -> bool:

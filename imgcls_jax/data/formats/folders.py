@@ -1,11 +1,11 @@
 """A folder of class folders, with or without train/, val/ and test/ above or inside them."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import takewhile
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from imgcls_jax.data.formats import folder_signs, listings
 from imgcls_jax.data.labels import doubt_of_spelling
@@ -27,29 +27,50 @@ Folder = tuple[str, ...]
 class Meaning(NamedTuple):
     place: Folder  # from the class folder down, and empty if there is none
     split: str = "train"
-    why_unlabelled: str = "is not in a class folder"
+    why_unlabelled: str = "is not in a class folder, and no table gives its label"
 
 
-def source(root: Path, paths: list[Path], lists: Sequence[Path], reading: ReadOptions) -> Source:
-    """`lists` are the text files in and beside it."""
+def source(
+    root: Path,
+    paths: list[Path],
+    lists: Sequence[Path],
+    reading: ReadOptions,
+    held_out_labels: Callable[[], dict[Path, dict[Path, str]]] = dict,
+) -> Source:
+    """`lists` are the text files in and beside it. Some may label a flat test/ or val/."""
 
     @cache
     def interpreted() -> tuple[list[Example | Problem], str | None, str]:
         items, places, wrapper = _by_folders(root, paths, reading.class_level or 1)
         tops = {place[0] for place in places}
+        loose = {
+            paths[place]: place
+            for place, x in enumerate(items)
+            if isinstance(x, Example) and x.label is None and x.split != "train"
+        }
+        tables = {
+            x: labels
+            for x, labels in (held_out_labels() if loose else {}).items()
+            if labels.keys() & loose
+        }
+        for labels in tables.values():
+            for path in labels.keys() & loose:
+                items[loose[path]] = cast(Example, items[loose[path]])._replace(label=labels[path])
+        others = [x for x in lists if x not in tables]
         doubt = _doubt_of_keys(reading)
         if not reading.class_level:
             are_parts = folder_signs.are_parts(tops) or len(tops) < 2
             doubt = (
                 doubt
-                or listings.doubt_of_other_labels(items, lists, are_parts)
+                or listings.doubt_of_other_labels(items, others, are_parts)
                 or folder_signs.doubt_of_companions(places)
                 or folder_signs.doubt_of_classes(places)
             )
-        split_lists = [] if reading.ignores_splits else lists
+        split_lists = [] if reading.ignores_splits else others
         items, unclear, used = listings.with_listed_splits(items, split_lists)
         how = "class folders" + f", inside {'/'.join(wrapper)}" * bool(wrapper)
         how += f"; splits from {some_of(used)}" * bool(used)
+        how += f"; held-out labels from {some_of(x.name for x in tables)}" * bool(tables)
         return items, doubt or unclear or doubt_of_spelling(tops), how
 
     return Source(

@@ -10,12 +10,12 @@ import numpy as np
 
 from imgcls_jax.data.formats import columns
 from imgcls_jax.data.formats.table import Table, simple, unguard
-from imgcls_jax.data.source import some_of, split_named
+from imgcls_jax.data.source import some_of, split_named, words_in
 
-LABEL_COLUMNS = ("label", "labels", "class", "classname", "category", "target")
+LABEL_COLUMNS = ("label", "labels", "class", "classname", "category", "target", "classid")
 _ATTRIBUTES = re.compile(
-    r".*(author|licen[sc]e|source|url|photograph|camera|date|format|mode|sex|gender|note|comment"
-    r"|credit|caption|annotator|ext|type|site|view|width|height|size|reason).*"
+    r"(author|licen[sc]e|source|url|photograph(er)?|camera|date|format|mode|sex|gender|note|comment"
+    r"|credit|caption|annotator|ext(ension)?|file|mime|site|view|width|height|size|reason)s?"
 )
 _GROUPS = re.compile(r"(patient|lesion|subject|user|study|case|series|video|group)(id)?")
 
@@ -99,7 +99,7 @@ def could_be_classes(values: Sequence[str], repeats: int = 2) -> bool:
 
 def is_attribute(title: str) -> bool:
     """Such as camera_model, which describes an image but is seldom what is to be learned."""
-    return bool(_ATTRIBUTES.fullmatch(simple(title)))
+    return any(map(_ATTRIBUTES.fullmatch, words_in(title)))
 
 
 def label_in(cell: str) -> str | None:

@@ -1,6 +1,7 @@
 """A table that names image files, or holds their pixels, with those for the other splits."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from imgcls_jax.data.formats import listings, parquet, pixel_table, rows
+from imgcls_jax.data.formats.archives import is_archive
 from imgcls_jax.data.formats.locating import Locate, Nearby, NoImages, find_images
 from imgcls_jax.data.formats.table import Table, is_submission, read_table, split_of_table, unguard
 from imgcls_jax.data.source import (
@@ -22,12 +24,17 @@ from imgcls_jax.data.source import (
 )
 from imgcls_jax.options import ReadOptions
 
+_FILLERS = {"label", "labels", "labeled", "labelled", "with", "ground", "truth", "small"}
+
 Items = list[Example | Problem]
 
 
 class Listed(NamedTuple):
     meaning: rows.Meaning
     items: Items  # one for each row
+
+    def files(self) -> set[Path]:
+        return {x.image for x in self.items if isinstance(x, Example) and isinstance(x.image, Path)}
 
     def has_images(self) -> bool:
         found = (x.image for x in self.items if isinstance(x, Example))
@@ -47,13 +54,19 @@ def source_of(main: Listed, reading: ReadOptions, nearby: Nearby, *, alone: bool
     path, items, doubt = main.meaning.table.path, main.items, main.meaning.doubt
     near = [] if alone or reading.ignores_splits else listings.split_lists_near(path.parent)
     others, used = [other for other in near if other.name != path.name], []
+    unused: list[str] = []
     if split_of_table(path) == "train" and not (alone or reading.ignores_splits):
-        others = _family(path, others)
+        others = _family(path, near := others)
         for other, more in _held_out(main, others, reading, nearby):
             items, used = items + more, [*used, os.path.relpath(other, nearby.root)]
+        held_out = (x for x in near if split_in(x.stem) in ("validation", "test"))
+        unused = [x.name for x in held_out if os.path.relpath(x, nearby.root) not in used]
     elif not split_in(path.stem):
         items, unclear, used = listings.with_listed_splits(items, others)
         doubt = doubt or unclear
+    packed = (x.name for x in path.parent.iterdir() if is_archive(x))
+    if not main.has_images() and (names := some_of(packed)):
+        raise NoImages(f"The images of {path} are not there. Unpack {names}, or give the folder.")
     if is_submission(path):
         doubt = "It is a sample submission, whose labels are made up. Give the training table."
     examples = [item for item in items if isinstance(item, Example)]
@@ -61,6 +74,7 @@ def source_of(main: Listed, reading: ReadOptions, nearby: Nearby, *, alone: bool
     images = [example.image for example in examples if isinstance(example.image, Path)]
     how = f"the table {os.path.relpath(path, nearby.root)}, with {main.meaning.how}"
     how += f"; splits from {some_of(used)}" * bool(used)
+    how += f"; no labels are taken from {some_of(unused)}" * bool(unused)
     return Source([path, *others, *images], lambda: iter(items), lambda: doubt, lambda: how)
 
 
@@ -122,18 +136,20 @@ def _with_splits_of_folders(images: Items, labels: Sequence[str | None], root: P
     return [x._replace(split=side or "train") for x, side in zip(images, splits, strict=True)]
 
 
+def telling_words(name: str) -> list[str]:
+    """Those that tell one table from another of the same split."""
+    return [word for word in words_in(name) if not split_in(word) and word not in _FILLERS]
+
+
 def _family(path: Path, others: list[Path]) -> list[Path]:
     """val.csv and test.csv for a train.csv, and test/metadata.csv for train/metadata.csv."""
-
-    def pattern(path: Path) -> list[str]:
-        return [word for word in words_in(path.name) if not split_in(word) and word != "labels"]
-
-    family = [x for x in others if x.parent == path.parent]
-    if split_named(path.parent.name):
-        folders = (x for x in sorted(path.parent.parent.glob("*/")) if split_named(x.name))
-        family += [x for folder in folders for x in sorted(folder.glob(f"*{path.suffix}"))]
+    family, folder = [x for x in others if x.parent == path.parent], path.parent
+    for other in sorted(folder.parent.glob("*/")) if split_in(folder.name) == "train" else ():
+        is_numbered_alike = re.findall(r"\d+", other.name) == re.findall(r"\d+", folder.name)
+        if is_numbered_alike and telling_words(other.name) == telling_words(folder.name):
+            family += sorted(other.glob(f"*{path.suffix}"))
     held_out = (x for x in dict.fromkeys(family) if split_of_table(x) in ("validation", "test"))
-    return [x for x in held_out if pattern(x) == pattern(path)]
+    return [x for x in held_out if telling_words(x.name) == telling_words(path.name)]
 
 
 def _held_out(
@@ -146,5 +162,11 @@ def _held_out(
     for path in paths:
         with suppress(NoImages):
             other, side = read_listed(path, reading, nearby, guess=False), split_of_table(path)
-            if other.has_classes() and other.has_images():
+            # Without its own images, its numbers would name training images.
+            is_new = 2 * len(other.files() & main.files()) <= len(other.files())
+            labels = other.meaning.labels.values
+            are_ids = len(set(labels)) == len(labels) and not set(labels) <= set(
+                meaning.labels.values
+            )
+            if other.has_classes() and other.has_images() and is_new and not are_ids:
                 yield path, [item._replace(split=str(side)) for item in other.items]

@@ -9,13 +9,14 @@ from functools import cache, cached_property, partial
 from pathlib import Path
 
 from imgcls_jax.data.formats.folder_signs import holds_companions, holds_lists, holds_samples
-from imgcls_jax.data.formats.table import PATH_COLUMNS, Table, split_of_table, unguard
+from imgcls_jax.data.formats.table import PATH_COLUMNS, Table, is_index, split_of_table, unguard
 from imgcls_jax.data.source import split_in
 from imgcls_jax.data.walking import Finder, is_image, names_below, walk
 from imgcls_jax.errors import UserError
 
 SAMPLED_ROWS = 40
 
+Find = Callable[[str], list[int]]  # places among the images nearby
 Locate = Callable[[str], Path | None]  # None for a name that fits several files
 
 
@@ -45,7 +46,7 @@ class Nearby:
         return path.parts[len(self.root.parts) : -1]
 
     def side_of(self, place: int) -> str | None:
-        return _side(self.folders_of(self.paths[place]))
+        return side_of_folders(self.folders_of(self.paths[place]))
 
     def _finder(self, spell: Callable[[str], str]) -> Finder:
         return Finder(list(map(spell, names_below(self.root, self.paths))))
@@ -54,21 +55,26 @@ class Nearby:
 def find_images(table: Table, key: str | None, nearby: Nearby) -> tuple[int, Locate]:
     """The column whose values name files: by their paths, or else by the ends of those."""
     usual, by_path = table.find(key, PATH_COLUMNS), partial(_respelled, table.path.parent)
-    candidates = dict.fromkeys(
-        [*([] if usual is None else [usual]), *range(table.width * (not key))]
-    )
     rows = table.rows[:: len(table.rows) // SAMPLED_ROWS + 1]
-    samples = {x: {unguard(cells[x]) for _, cells in rows} - {""} for x in candidates}
-    samples = {x: names for x, names in samples.items() if 2 * len(names) > len(rows) or x == usual}
+    places = {usual, *range(table.width * (not key))} - {None}
+    samples = {x: {unguard(cells[x]) for _, cells in rows} - {""} for x in places if x is not None}
+
+    def rank(place: int) -> tuple:
+        """Bare numbers may be a row's index, so their column's name must speak for it."""
+        title, are_numbers = table.titles[place], all(map(str.isdecimal, samples[place]))
+        is_other = are_numbers and not re.search("im(a?g|$)|file|photo|pic", title, re.I)
+        return are_numbers, is_index(title), is_other, place != usual
+
+    varied = (x for x in samples if 2 * len(samples[x]) > len(rows) or x == usual)
+    samples = {x: samples[x] for x in sorted(varied, key=rank)}
     for place, names in samples.items():
         if any(os.path.isfile(by_path(name)) for name in names):  # noqa: PTH113 (it never raises)
             return place, by_path
-    # Bare numbers may be a row's index, so a column of fuller names goes first.
-    fullest_first = sorted(samples.items(), key=lambda x: all(map(str.isdecimal, x[1])))
     for images, find in _ways_to_find(table.path, nearby) if samples else ():
-        for place, names in fullest_first:
-            if 2 * sum(bool(find(name)) for name in names) > len(names):
-                return place, _locator(table.path, images, find, names)
+        for place, names in samples.items():
+            locate = _on_its_side(table.path, images, find, names)
+            if 2 * sum(bool(locate(name)) for name in names) > len(names):
+                return place, partial(_only_file, images, locate, by_path)
     for place, names in samples.items():
         if place == usual or any(map(is_image, names)):
             return place, by_path
@@ -78,7 +84,7 @@ def find_images(table: Table, key: str | None, nearby: Nearby) -> tuple[int, Loc
     )
 
 
-def _ways_to_find(table: Path, nearby: Nearby) -> Iterator[tuple[Nearby, Callable]]:
+def _ways_to_find(table: Path, nearby: Nearby) -> Iterator[tuple[Nearby, Find]]:
     """The strictest first. One way serves a whole column, or cat/1.jpg would do for dog/1.jpg."""
 
     def find(images: Nearby, spell: Callable[[str], str], parts: int, name: str) -> list[int]:
@@ -96,27 +102,30 @@ def _ways_to_find(table: Path, nearby: Nearby) -> Iterator[tuple[Nearby, Callabl
                 yield images, partial(find, images, spell, parts)
 
 
-def _locator(table: Path, images: Nearby, find: Callable, samples: set[str]) -> Locate:
-    """train/ and test/ may both count from 0, and a missing test image is not the other one."""
+def _on_its_side(table: Path, images: Nearby, find: Find, samples: set[str]) -> Find:
+    """train/ and test/ may both count from 0, and a missing image of one is not the other's."""
     own = images.side or split_of_table(table)
+    barred = "train" if images.side == "test" else "test" if own in ("train", "validation") else ""
 
     def own_of(places: list[int]) -> list[int]:
         return [x for x in places if own and images.side_of(x) == own]
 
-    is_strict = own != "train" and any(own_of(find(name)) for name in samples)
+    is_strict = any(len(places := find(name)) > 1 and own_of(places) for name in samples)
 
-    def locate(name: str) -> Path | None:
-        if len(places := find(name)) > 1 or is_strict:
-            places = own_of(places) or ([] if is_strict else places)
-        if not places:
-            return _respelled(table.parent, name)
-        return images.paths[places[0]] if len(places) == 1 else None
+    def allowed(name: str) -> list[int]:
+        places = [x for x in find(name) if images.side_of(x) != barred]
+        return own_of(places) or ([] if is_strict else places)
 
-    return locate
+    return allowed
+
+
+def _only_file(images: Nearby, find: Find, by_path: Locate, name: str) -> Path | None:
+    places = find(name)
+    return None if len(places) > 1 else images.paths[places[0]] if places else by_path(name)
 
 
 @cache
-def _side(folders: tuple[str, ...]) -> str | None:
+def side_of_folders(folders: tuple[str, ...]) -> str | None:
     return next(filter(None, map(split_in, reversed(folders))), None)
 
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -37,7 +38,11 @@ def has_images(path: Path) -> bool:
 
 
 def source(root: Path, paths: list[Path], reading: ReadOptions) -> Source:
-    names = names_below(root, paths)
+    names, unused = names_below(root, paths), []
+    if any(split_in(name) == "train" for name in names):  # such as extra-0.parquet is no part of it
+        unused = [name for name in names if not split_in(name)]
+        paths = [path for path, name in zip(paths, names, strict=True) if split_in(name)]
+        names = names_below(root, paths)
     described = cache(lambda: _describe(paths, reading))
 
     def images() -> Iterator[Example | Problem]:
@@ -64,7 +69,8 @@ def source(root: Path, paths: list[Path], reading: ReadOptions) -> Source:
             return f"It has several versions of the data, in {some_of(sorted(folders))}. Give one."
         return described().meaning.doubt
 
-    return Source(paths, read, doubt, lambda: f"Parquet, with {described().meaning.how}")
+    rest = f"; not using {some_of(unused)}" * bool(unused)
+    return Source(paths, read, doubt, lambda: f"Parquet, with {described().meaning.how}{rest}")
 
 
 def _describe(paths: list[Path], reading: ReadOptions) -> Described:
@@ -78,25 +84,35 @@ def _describe(paths: list[Path], reading: ReadOptions) -> Described:
     meaning = rows.interpret(table, image := table.header.index(column), reading)
     ids = (table.column(x) for x in (table.find(None, ID_COLUMNS), image) if x is not None)
     unique = next((x for x in ids if len(set(x) - {""}) == len(x)), [])
-    names = []
-    with suppress(LookupError, TypeError, ValueError):  # only Hugging Face's files have them
-        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-        names = features[table.header[meaning.labels.places[0]]]["names"]
+    title = next((table.header[place] for place in meaning.labels.places), "")
+    *others, names = sorted((_class_names(path, title) for path in paths), key=len)
+    if any(other != names[: len(other)] for other in others):
+        meaning = meaning._replace(doubt="Its files number the classes differently. Give one.")
     return Described(meaning, column, unique, {str(i): str(x) for i, x in enumerate(names)})
+
+
+def _class_names(path: Path, column: str) -> list:
+    """Only Hugging Face's files have them."""
+    with _opened(path) as file, suppress(LookupError, TypeError, ValueError):
+        described = json.loads(file.schema_arrow.metadata[b"huggingface"])
+        return list(described["info"]["features"][column]["names"])
+    return []
 
 
 def read_table(paths: Sequence[Path]) -> Table:
     """As text, but for the images' bytes. A column of images has their paths, if it keeps any."""
-    header: list[str] = []
-    cells: list[list[str]] = []
+    parts = []
     for path in paths:
         with _opened(path) as file:
-            fields = [x for x in file.schema_arrow if not x.name.startswith("__index_level")]
-            if (names := [field.name for field in fields]) != (header := header or names):
-                raise UserError(f"{path} has other columns than {paths[0]}. Give one of them.")
-            columns = [_as_text(file, field) for field in fields]
-        cells += map(list, zip(*columns, strict=True))
-    return Table(paths[0], "", header, len(header), list(enumerate(cells, start=1)))
+            fields = (x for x in file.schema_arrow if not x.name.startswith("__index_level"))
+            parts.append({field.name: _as_text(file, field) for field in fields})
+    header = list(dict.fromkeys(name for part in parts for name in part))  # a test may lack labels
+    cells = (
+        row
+        for x in parts
+        for row in zip_longest(*(x.get(name, ()) for name in header), fillvalue="")
+    )
+    return Table(paths[0], "", header, len(header), list(enumerate(map(list, cells), start=1)))
 
 
 def _as_text(file: Any, field: Any) -> list[str]:
@@ -119,6 +135,8 @@ def _holds_bytes(field: Any) -> bool:
 
 def _cells(path: Path, column: str) -> Iterator[Any]:
     with _opened(path) as file:
+        if column not in file.schema_arrow.names:
+            raise UserError(f"{path} has no column {column}, as the other files do. Move it away.")
         for group in range(file.num_row_groups):
             for batch in file.iter_batches(IMAGES_AT_ONCE, [group], [column], use_threads=False):
                 yield from batch.column(0).to_pylist()

@@ -13,6 +13,7 @@ from imgcls_jax.options import ReadOptions
 
 class Meaning(NamedTuple):
     table: Table
+    image: int  # the place of the images' column
     labels: Labels
     is_guess: bool  # the labels' column is known only by its values
     splits: Sequence[str | None] | None
@@ -22,7 +23,6 @@ class Meaning(NamedTuple):
 
 
 def interpret(table: Table, image: int, reading: ReadOptions, *, guess: bool = True) -> Meaning:
-    """`image` is the place of the images' column."""
     group, split = (table.find(key) for key in (reading.group_key, reading.split_column))
     named = named_labels(table, image, reading.label_key)
     keys = {reading.group_key: group, reading.split_column: split}
@@ -44,7 +44,7 @@ def interpret(table: Table, image: int, reading: ReadOptions, *, guess: bool = T
     }
     how = ", ".join(f"{role} in column {title}" for role, title in roles.items() if title)
     groups = [None] * len(table.rows) if group is None else table.column(group)
-    return Meaning(table, labels, not named, found.splits, groups, doubt, how)
+    return Meaning(table, image, labels, not named, found.splits, groups, doubt, how)
 
 
 def doubt_of_labels(labels: set[str]) -> str | None:

@@ -92,6 +92,11 @@ def is_submission(path: Path) -> bool:
     return bool(_SUBMISSION.search(path.stem))
 
 
+def is_index(title: str) -> bool:
+    """Whether it is that of the row numbers which pandas writes."""
+    return simple(title) in ("", "unnamed0", "index")
+
+
 def split_of_table(path: Path) -> str | None:
     """The split that its name or its folder speaks of."""
     return split_in(path.stem) or split_named(path.parent.name)

@@ -1,0 +1,1 @@
+"""A stored graph as ONNX: translate, fuse, then let ONNX Runtime optimise and quantise."""
