@@ -25,14 +25,14 @@ SECONDS = 8  # for each file and batch size
 def export_from_pytorch(folder: Path, name: str, shape: list, classes: int, layers: list) -> None:
     import torch
 
-    sys.path += [str(ROOT), str(ROOT / "benchmarks/gpu")]
+    sys.path += [str(ROOT / "imgcls_jax/benchmark"), str(ROOT / "benchmarks/gpu")]
     if name.startswith("timm/"):
         size = {"img_size": shape[:2]} if "vit" in name else {}
         network = import_module("timm").create_model(name[5:], num_classes=classes, **size)
     elif name == "cifar10_fast":
         network = import_module("airbench").Network((64, 256, 256))
     else:
-        make_layers = import_module("imgcls_jax.benchmark.torch_layers").make_layers
+        make_layers = import_module("torch_layers").make_layers
         network = torch.nn.Sequential(*make_layers(layers, True))
 
     class Scaled(torch.nn.Sequential):
@@ -58,7 +58,7 @@ def race(run_folder: str, name: str, peer_python: str, folder: Path) -> None:
         experiment = import_module(f"experiments.{name}").experiment
         layers = describe_for_peers(experiment, classes)["layers"]
     job = json.dumps([name, run.image_shape, classes, layers])
-    subprocess.run([peer_python, __file__, folder, job], check=True, capture_output=True)
+    subprocess.run([peer_python, __file__, folder, job], check=True, stdout=subprocess.DEVNULL)
     export(run, folder / "ours", onnx=True)
     options = onnxruntime.SessionOptions()
     options.add_session_config_entry("session.force_spinning_stop", "1")  # they take turns

@@ -121,9 +121,10 @@ def _worker(name: str, entry: Entry, folder: Path) -> Iterator[Any]:
     command = [entry.python or sys.executable, "-m", "imgcls_jax.benchmark.worker", str(folder)]
     command += [entry.module, json.dumps(entry.options)]
     environment = os.environ | SHARED | one_gpu() | entry.environment
-    if entry.python not in (None, sys.executable):  # show it this package, but not our libraries
+    if entry.python not in (None, sys.executable):  # show it this folder, but not our libraries
         with suppress(FileExistsError):
-            (folder / "imgcls_jax").symlink_to(Path(__file__).parents[1])
+            (folder / "imgcls_jax").mkdir()
+            (folder / "imgcls_jax/benchmark").symlink_to(Path(__file__).parent)
         environment["PYTHONPATH"] = str(folder)
     pipe = subprocess.PIPE
     with (

@@ -24,7 +24,7 @@ def test_an_export_predicts_the_same_without_this_package(finished, tmp_path):
     small, large = noise(5, 8, 8, 3), noise(2, 30, 21, 3)
     np.savez(tmp_path / "images.npz", small, small[:1], large)
     Image.fromarray(noise(8, 8, 4)).save(tmp_path / "shoe.png")  # partly transparent
-    example = re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.S)[0]
+    example = re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.S)[1]
     script = f"""import sys; sys.modules["imgcls_jax"] = None\n{example}
 batches = image[None], *np.load("images.npz").values()
 print(json.dumps([model.call(weights, x).tolist() for x in batches]))"""

@@ -39,11 +39,15 @@ def quantise(path: Path, images: Images, image_shape: tuple[int, ...]) -> None:
         def get_next(self) -> dict[str, np.ndarray] | None:
             return next(({"images": batch} for batch in batches), None)
 
+    # Around a LayerNorm, a few channels are far larger than the rest, and 8 bits cannot hold both.
+    has_outliers = any(x.op_type == "LayerNormalization" for x in onnx.load(path).graph.node)
     with _without_advice():
         quantization.quantize_static(
             path,
             path,
             Reader(),
+            op_types_to_quantize=["Conv", "MatMul", "Gemm"] if has_outliers else None,
+            extra_options={"MatMulConstBOnly": True},
             per_channel=True,
             activation_type=quantization.QuantType.QUInt8,
             reduce_range=True,  # or sums overflow on x86 processors without VNNI

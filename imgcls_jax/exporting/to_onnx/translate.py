@@ -13,7 +13,16 @@ from jaxlib.mlir.dialects import stablehlo
 from onnx import helper
 
 from imgcls_jax.errors import UserError
-from imgcls_jax.exporting.to_onnx.ops import BATCH, Op, Shape, emit, integers, is_batch, reshaped
+from imgcls_jax.exporting.to_onnx.ops import (
+    BATCH,
+    Op,
+    Shape,
+    emit,
+    integers,
+    is_batch,
+    reshaped,
+    transposed,
+)
 from imgcls_jax.exporting.to_onnx.views import View, elementwise
 from imgcls_jax.inference.graph import Graph
 
@@ -100,12 +109,15 @@ class Call:
 def translate(graph: Graph, weights: Sequence[Any], image_shape: Shape) -> tuple[Op, Op]:
     """The input and the output of an ONNX graph. `weights` are the leaves of the variables."""
     images = Op("Input", [], (BATCH, *image_shape), np.dtype(np.uint8))
-    given = [*map(_widened, weights), images]
+    # Channels go first while they are bytes. Arithmetic along a last axis of 3 is slow.
+    first = [0, 3, 1, 2]
+    pixels = View.of(transposed(images, first), first, images.shape)
+    given = [*(View.of(_widened(weight)) for weight in weights), pixels]
     platform = np.array(graph.platforms.index("cpu"), np.int32)
     with make_ir_context() as context:
         module = stablehlo.deserialize_portable_artifact(context, graph.module)
         functions: Any = ir.SymbolTable(module.operation)
-        arguments = [View.of(x) for x in (platform, *(given[place] for place in graph.arguments))]
+        arguments = [View.of(platform), *(given[place] for place in graph.arguments)]
         (logits,) = _run(functions["main"].body, arguments, {}, functions, images)
     whole = Call(None, [logits], images).full().arranged([0, 1])
     return images, emit("Identity", whole)

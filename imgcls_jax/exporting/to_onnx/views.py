@@ -55,7 +55,9 @@ class View:
         if len(order) == len(self.axes):
             places = (wanted.pop(0) if axis in self.present else units.pop(0) for axis in order)
             return transposed(self.value, places)
-        value = self.value if wanted == sorted(wanted) else transposed(self.value, wanted + units)
+        # Axes of size 1 are dropped first, since they would slow ONNX Runtime's Transpose.
+        value = reshaped(self.value, (self.shape[axis] for axis in self.present))
+        value = transposed(value, (self.present.index(x) for x in order if x in self.present))
         return reshaped(value, (self.shape[x] if x in self.present else 1 for x in order))  # type: ignore[index]
 
     def grouped(self, *groups: Sequence[int]) -> Value:
