@@ -102,12 +102,8 @@ def _id_column(table: Table) -> int:
 
     def rank(place: int) -> tuple:
         cells = table.column(place)
-        return (
-            _is_fraction(cells[0]),
-            -len(set(cells)),
-            is_index(table.header[place]),
-            place != usual,
-        )
+        is_unusual = is_index(table.header[place]), place != usual
+        return _is_fraction(cells[0]), -len(set(cells)), is_unusual
 
     return min(range(table.width), key=rank)
 
@@ -184,15 +180,11 @@ def _test_images(
             nearby = Nearby(table.parent, side="test")
             listed = label_table.read_listed(table, reading, nearby)
             if listed.has_images() and (path or len(listed.items) >= len(set(sample.column(key)))):
-                place = listed.meaning.table.find(sample.header[key])
-                place = (
-                    listed.meaning.table.find("id")
-                    if place is None and not listed.files()
-                    else place
-                )
-                ids = [item.id for item in listed.items]
-                names = ids if place is None else listed.meaning.table.column(place)
-                title = listed.meaning.table.titles[listed.meaning.image]
+                found = listed.meaning.table
+                if (place := found.find(sample.header[key])) is None and not listed.files():
+                    place = found.find("id")
+                names = [x.id for x in listed.items] if place is None else found.column(place)
+                title = found.titles[listed.meaning.image]
                 terminal.say(f"Taking the images from the column {title} of {table}.")
                 return label_table.source_of(listed, reading, nearby, alone=True), names
     others = (x for x in sample.path.parent.iterdir() if split_in(x.name) == "test" and not path)

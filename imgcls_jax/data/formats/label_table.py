@@ -53,7 +53,8 @@ def source(path: Path, reading: ReadOptions, *, alone: bool = False, guess: bool
 def source_of(main: Listed, reading: ReadOptions, nearby: Nearby, *, alone: bool = False) -> Source:
     path, items, doubt = main.meaning.table.path, main.items, main.meaning.doubt
     near = [] if alone or reading.ignores_splits else listings.split_lists_near(path.parent)
-    others, used = [other for other in near if other.name != path.name], []
+    others = [other for other in near if other.name != path.name]
+    used: list[str] = []
     unused: list[str] = []
     if split_of_table(path) == "train" and not (alone or reading.ignores_splits):
         others = _family(path, near := others)

@@ -63,7 +63,11 @@ def write_onnx(
         }
 
     runtime.save_optimised(model, path)
-    figures = {"images": len(checked), "run_accuracy": accuracy(expected), "float32": check()}
+    figures: dict[str, Any] = {
+        "images": len(checked),
+        "run_accuracy": accuracy(expected),
+        "float32": check(),
+    }
     allowed = TOLERANCE * max(1, np.abs(expected).max() / LARGEST_USUAL_LOGIT)
     if not (difference := figures["float32"]["largest_difference"]) <= allowed:
         raise UserError(

@@ -183,7 +183,8 @@ def _depthwise(op: Op) -> Op | None:
         return None
     kernel = np.zeros((along[0], 1, *size), np.float32)
     for tap in taps:
-        kernel[:, 0, *tap["starts"]] += tap["tap"].ravel()
+        row, column = tap["starts"]
+        kernel[:, 0, row, column] += tap["tap"].ravel()
     maps, pads = _unpadded(maps, axes)
     order = [0, channel, *axes]
     shape = tuple(op.shape[axis] for axis in order)

@@ -1,5 +1,6 @@
 """ONNX operations as Python objects. One whose inputs are all constant is computed at once."""
 
+import hashlib
 from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 from typing import Any
@@ -84,13 +85,16 @@ def in_order(output: Op) -> list[Op]:
 
 def to_model(images: Op, logits: Op) -> onnx.ModelProto:
     names = {images: "images", logits: "logits"}
-    nodes, constants = [], []
+    nodes = []
+    constants: dict[tuple, onnx.TensorProto] = {}  # by content, so that a shared weight stays one
 
     def name_of(value: Value) -> str:
         if isinstance(value, Op):
             return names.setdefault(value, f"{value.type}_{len(names)}")
-        constants.append(numpy_helper.from_array(value, f"constant_{len(constants)}"))
-        return constants[-1].name
+        key = value.dtype, value.shape, hashlib.sha256(value.tobytes()).digest()
+        if key not in constants:
+            constants[key] = numpy_helper.from_array(value, f"constant_{len(constants)}")
+        return constants[key].name
 
     def described(op: Op) -> onnx.ValueInfoProto:
         kind = helper.np_dtype_to_tensor_dtype(np.dtype(op.dtype))
@@ -100,6 +104,7 @@ def to_model(images: Op, logits: Op) -> onnx.ModelProto:
         if op is not images:
             inputs, name = list(map(name_of, op.inputs)), name_of(op)
             nodes.append(helper.make_node(op.type, inputs, [name], name, **op.attributes))
-    graph = helper.make_graph(nodes, "model", [described(images)], [described(logits)], constants)
+    ends = [described(images)], [described(logits)]
+    graph = helper.make_graph(nodes, "model", *ends, list(constants.values()))
     opsets = [helper.make_opsetid("", OPSET)]
     return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION)

@@ -1,8 +1,6 @@
-"""StableHLO to ONNX, one operation at a time, by one table."""
+"""A stored graph to ONNX, one operation at a time."""
 
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -10,100 +8,18 @@ import numpy as np
 from jax.interpreters.mlir import make_ir_context
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
-from onnx import helper
 
-from imgcls_jax.errors import UserError
+from imgcls_jax.exporting.to_onnx.call import Call, widened
 from imgcls_jax.exporting.to_onnx.ops import (
     BATCH,
     Op,
     Shape,
     emit,
-    integers,
-    is_batch,
-    reshaped,
     transposed,
 )
-from imgcls_jax.exporting.to_onnx.views import View, elementwise
+from imgcls_jax.exporting.to_onnx.table import TABLE
+from imgcls_jax.exporting.to_onnx.views import View, expanded
 from imgcls_jax.inference.graph import Graph
-
-_DTYPES = {"i1": "bool", "bf16": "float32", "f16": "float32"}
-_COMPARISONS = {"EQ": "Equal", "LT": "Less", "LE": "LessOrEqual", "GT": "Greater"}
-_COMPARISONS |= {"GE": "GreaterOrEqual", "NE": "Equal"}
-_REDUCTIONS = {"add": "ReduceSum", "maximum": "ReduceMax", "minimum": "ReduceMin"}
-_REDUCTIONS |= {"multiply": "ReduceProd"}
-
-
-@dataclass(frozen=True)
-class Call:
-    """An operation, with what has been made of its operands."""
-
-    op: Any
-    views: list[View]
-    images: Op
-
-    def __getitem__(self, attribute: str) -> Any:
-        return self.op.attributes[attribute]
-
-    def numbers(self, attribute: str, default: Any = ()) -> list:
-        if attribute not in self.op.attributes:
-            return list(default)
-        is_dense = isinstance(self[attribute], ir.DenseElementsAttr)
-        return _array(self[attribute]).tolist() if is_dense else list(self[attribute])
-
-    def constant(self, place: int) -> Any:
-        if not self.views[place].is_constant:
-            raise self.unsupported(" that depends on the image")
-        return self.full(place).arranged(range(len(self.views[place].shape))).tolist()  # type: ignore[union-attr]
-
-    @property
-    def shape(self) -> Shape:
-        """An unknown side is the batch's, which some operations have merged with others."""
-        sides = self.op.results[0].type.shape
-        if self.op.name.endswith("dynamic_reshape"):
-            return tuple(self.constant(1))
-        batch = next((n for view in self.views for n in view.shape if is_batch(n)), BATCH)
-        return tuple(batch if n < 0 else n for n in sides)
-
-    @property
-    def dtype(self) -> np.dtype:
-        if "complex" in str(type := self.op.results[0].type):
-            raise self.unsupported(" of complex numbers")
-        return _dtype(type)
-
-    def full(self, place: int = 0) -> View:
-        """An operand that is no longer only broadcast."""
-        view = self.views[place]
-        long = [axis for axis, n in enumerate(view.shape) if n > 1]
-        if len(long) == len(view.present):
-            return view
-        order = view.order_with(long)
-        shape = tuple(1 if axis is None else view.shape[axis] for axis in order)
-        sides = integers(n // BATCH if is_batch(n) else n for n in shape)
-        if any(map(is_batch, shape)):
-            n = emit("Shape", self.images, shape=(1,), dtype=sides.dtype, end=1)
-            along = np.array(list(map(is_batch, shape)))
-            sides = emit("Add", emit("Mul", n, sides * along), sides * ~along)
-        return View.of(emit("Expand", view.arranged(order), sides, shape=shape), order, view.shape)
-
-    def along(self, axes: Sequence[int], type: str, inputs: Callable, **attributes: Any) -> View:
-        """An operation on some axes, where they now lie. `inputs` gets their places."""
-        order = (view := self.full()).order_with(axes)
-        shape = tuple(1 if axis is None else self.shape[axis] for axis in order)
-        others = inputs(integers(map(order.index, axes)))
-        result = emit(type, view.arranged(order), *others, shape=shape, **attributes)
-        return View.of(result, order, self.shape)
-
-    def reduction(self) -> str:
-        """The name of the one operation with which it combines values."""
-        first, *others = self.op.regions[0].blocks[0]
-        return first.name.removeprefix("stablehlo.") if len(others) == 1 else ""
-
-    def unsupported(self, detail: str = "") -> UserError:
-        name = self.op.name.removeprefix("stablehlo.")
-        return UserError(
-            f"The model has an operation that cannot be converted to ONNX: {name}{detail}. "
-            "Write that part of the model another way, or export without --onnx."
-        )
 
 
 def translate(graph: Graph, weights: Sequence[Any], image_shape: Shape) -> tuple[Op, Op]:
@@ -112,14 +28,14 @@ def translate(graph: Graph, weights: Sequence[Any], image_shape: Shape) -> tuple
     # Channels go first while they are bytes. Arithmetic along a last axis of 3 is slow.
     first = [0, 3, 1, 2]
     pixels = View.of(transposed(images, first), first, images.shape)
-    given = [*(View.of(_widened(weight)) for weight in weights), pixels]
+    given = [*(View.of(widened(weight)) for weight in weights), pixels]
     platform = np.array(graph.platforms.index("cpu"), np.int32)
     with make_ir_context() as context:
         module = stablehlo.deserialize_portable_artifact(context, graph.module)
         functions: Any = ir.SymbolTable(module.operation)
         arguments = [View.of(platform), *(given[place] for place in graph.arguments)]
         (logits,) = _run(functions["main"].body, arguments, {}, functions, images)
-    whole = Call(None, [logits], images).full().arranged([0, 1])
+    whole = expanded(logits, images).arranged([0, 1])
     return images, emit("Identity", whole)
 
 
@@ -150,284 +66,3 @@ def _run(region: Any, arguments: list[View], outer: dict, functions: Any, images
             raise call.unsupported(f" {name}" * op.name.endswith("custom_call"))
         known.update(zip(op.results, results, strict=True))
     return [known[x] for x in ending.operands]
-
-
-def _dtype(type: Any) -> np.dtype:
-    name = str(type.element_type)
-    spelled = name.replace("i", "int").replace("f", "float")
-    return np.dtype(_DTYPES.get(name, spelled))
-
-
-def _widened(weight: Any) -> np.ndarray:
-    array = np.asarray(weight)
-    return array.astype(np.float32) if array.dtype.name.endswith("float16") else array
-
-
-def _array(dense: Any) -> np.ndarray:
-    if dense.is_splat:
-        return np.full(dense.type.shape, dense.get_splat_value().value, _dtype(dense.type))
-    if _dtype(dense.type).kind == "b":
-        return np.array(list(dense), bool).reshape(dense.type.shape)
-    return _widened(np.array(dense))
-
-
-def _each(*steps: str | tuple[str, float], **options: Any) -> Callable[[Call], View]:
-    """Elementwise operations in turn. A number is a second operand."""
-
-    def rule(call: Call) -> View:
-        views = call.views
-        for step in steps:
-            type, *numbers = (step,) if isinstance(step, str) else step
-            more = [View.of(np.array(x, call.dtype)) for x in numbers]
-            views = [elementwise(type, [*views, *more], call.shape, **options)]
-        return views[0]
-
-    return rule
-
-
-def _convert(call: Call) -> View:
-    if call.views[0].value.dtype == call.dtype:
-        return call.views[0]
-    return _each("Cast", dtype=call.dtype, to=helper.np_dtype_to_tensor_dtype(call.dtype))(call)
-
-
-def _compare(call: Call) -> View:
-    direction = stablehlo.ComparisonDirectionAttr(call["comparison_direction"]).value
-    return _each(_COMPARISONS[direction], *["Not"] * (direction == "NE"), dtype=call.dtype)(call)
-
-
-def _clamp(call: Call) -> View:
-    low, x, high = call.views
-    return elementwise("Min", [elementwise("Max", [x, low], call.shape), high], call.shape)
-
-
-def _iota(call: Call) -> View:
-    axis = call["iota_dimension"].value
-    if is_batch(call.shape[axis]):
-        raise call.unsupported(" over the batch")
-    return View.of(np.arange(call.shape[axis], dtype=call.dtype), [axis], call.shape)
-
-
-def _reshape(call: Call) -> View:
-    view, shape = call.views[0], call.shape
-    old, new = ([axis for axis, n in enumerate(x) if n > 1] for x in (view.shape, shape))
-    if [view.shape[x] for x in old] == [shape[x] for x in new]:
-        return view.renamed(dict(zip(old, new, strict=True)), shape)
-    return View.of(reshaped(call.full().arranged(old), (shape[x] for x in new)), new, shape)
-
-
-def _slice(call: Call) -> View:
-    name, whole = call.op.name, call.views[0].shape
-    if "real_dynamic" in name:
-        starts, ends, steps = map(call.constant, (1, 2, 3))
-    elif "dynamic" in name:  # whose starts are clamped
-        wanted = enumerate(zip(whole, call.shape, strict=True), start=1)
-        starts = [min(max(0, call.constant(place)), n - size) for place, (n, size) in wanted]
-        ends, steps = np.add(starts, call.shape), [1] * len(whole)
-    else:
-        starts, ends, steps = map(call.numbers, ("start_indices", "limit_indices", "strides"))
-    if not (axes := [axis for axis, n in enumerate(whole) if n != call.shape[axis]]):
-        return call.views[0]
-    starts, ends, steps = (integers(x)[axes] for x in (starts, ends, steps))
-    return call.along(axes, "Slice", lambda places: (starts, ends, places, steps))
-
-
-def _reverse(call: Call) -> View:
-    axes = call.numbers("dimensions")
-    last, beyond = integers([-1] * len(axes)), integers([-(2**62)] * len(axes))
-    return call.along(axes, "Slice", lambda places: (last, beyond, places, last))
-
-
-def _pad(call: Call) -> View:
-    if any(call.numbers("interior_padding")):
-        raise call.unsupported(" between elements")
-    low, high = (integers(call.numbers(f"edge_padding_{end}")) for end in ("low", "high"))
-    if not (axes := np.flatnonzero((low != 0) | (high != 0)).tolist()):
-        return call.views[0]
-    pads, value = np.concatenate([low[axes], high[axes]]), np.array(call.constant(1), call.dtype)
-    return call.along(axes, "Pad", lambda places: (pads, value, places))
-
-
-def _concatenate(call: Call) -> View:
-    axis, views = call["dimension"].value, list(map(call.full, range(len(call.views))))
-    order = max(views, key=lambda view: view.shape[axis]).order_with([axis])
-    shape = tuple(1 if x is None else call.shape[x] for x in order)
-    values = (view.arranged(order) for view in views)
-    return View.of(emit("Concat", *values, shape=shape, axis=order.index(axis)), order, call.shape)
-
-
-def _gather(call: Call) -> View:
-    """As `jnp.take` does it: whole slices along one axis, at places that are known."""
-    numbers = stablehlo.GatherDimensionNumbers(call.op.attributes["dimension_numbers"])
-    x, axes, offsets = call.full(), numbers.start_index_map, numbers.offset_dims
-    others = [axis for axis in range(len(x.shape)) if axis not in axes]
-    is_whole = [call.shape[axis] for axis in offsets] == [x.shape[axis] for axis in others]
-    if len(axes) != 1 or numbers.collapsed_slice_dims != axes or not is_whole:
-        raise call.unsupported(" along several axes")
-    picked = [axis for axis in range(len(call.shape)) if axis not in offsets]
-    places = np.reshape(call.constant(1), [call.shape[axis] for axis in picked])
-    places, order = places.clip(0, x.shape[axes[0]] - 1).astype(np.int64), [*picked, *offsets]
-    shape = tuple(call.shape[axis] for axis in order)
-    return View.of(
-        emit("Gather", x.arranged([*axes, *others]), places, shape=shape), order, call.shape
-    )
-
-
-def _reduce(call: Call) -> View:
-    if (type := _REDUCTIONS.get(call.reduction())) is None:
-        raise call.unsupported(" other than a sum, product, minimum or maximum, such as argmax")
-    view, gone = call.full(), call.numbers("dimensions")
-    kept = {old: new for new, old in enumerate(x for x in range(len(view.shape)) if x not in gone)}
-    value, places = view.value, [place for place, x in enumerate(view.axes) if x in gone]
-    if places:
-        shape = tuple(1 if place in places else n for place, n in enumerate(value.shape))
-        value = emit(type, value, integers(places), shape=shape)
-    return View.of(value, [kept.get(x) for x in view.axes], call.shape)  # type: ignore[arg-type]
-
-
-def _reduce_window(call: Call) -> View:
-    window, kind = call.numbers("window_dimensions"), call.reduction()
-    ones = [1] * len(window)
-    dilations = call.numbers("base_dilations") + call.numbers("window_dilations")
-    if kind not in ("add", "maximum") or max(dilations, default=1) > 1:
-        raise call.unsupported(" other than max or average pooling")
-    view, strides = call.full(), call.numbers("window_strides", ones)
-    pads = call.numbers("padding", [[0, 0]] * len(window))
-    moved = [x for x, n in enumerate(window) if (n, strides[x], pads[x]) != (1, 1, [0, 0])]
-    if not moved:
-        return view
-    still = [x for x in sorted(view.present) if x not in moved and not is_batch(view.shape[x])]
-    batch = next((x for x in view.present if is_batch(view.shape[x])), None)
-    sides = sorted(moved + still[:-1])
-    order = [batch, still[-1] if still else None, *sides]
-    shape = tuple(1 if axis is None else call.shape[axis] for axis in order)
-    options = {
-        "kernel_shape": [window[x] for x in sides],
-        "strides": [strides[x] for x in sides],
-        "pads": [pads[x][end] for end in (0, 1) for x in sides],
-    }
-    if kind == "maximum":
-        pooled = emit("MaxPool", view.arranged(order), shape=shape, **options)
-    else:
-        mean = emit(
-            "AveragePool", view.arranged(order), shape=shape, count_include_pad=1, **options
-        )
-        pooled = emit("Mul", mean, np.array(math.prod(window), call.dtype))
-    return View.of(pooled, order, call.shape)
-
-
-def _convolution(call: Call) -> View:
-    if max(call.numbers("lhs_dilation"), default=1) > 1 or call["batch_group_count"].value > 1:
-        raise call.unsupported(" that is transposed")
-    d = stablehlo.ConvDimensionNumbers(call["dimension_numbers"])
-    maps = [d.input_batch_dimension, d.input_feature_dimension, *d.input_spatial_dimensions]
-    kernel = [d.kernel_output_feature_dimension, d.kernel_input_feature_dimension]
-    order = [d.output_batch_dimension, d.output_feature_dimension, *d.output_spatial_dimensions]
-    ones = [1] * len(d.input_spatial_dimensions)
-    result = emit(
-        "Conv",
-        call.full(0).arranged(maps),
-        call.full(1).arranged([*kernel, *d.kernel_spatial_dimensions]),
-        shape=tuple(call.shape[axis] for axis in order),
-        strides=call.numbers("window_strides", ones),
-        dilations=call.numbers("rhs_dilation", ones),
-        pads=np.transpose(call.numbers("padding", [[0, 0]] * len(ones))).ravel().tolist(),
-        group=call["feature_group_count"].value,
-    )
-    return View.of(result, order, call.shape)
-
-
-def _dot_general(call: Call) -> View:
-    d = stablehlo.DotDimensionNumbers(call["dot_dimension_numbers"])
-    batches = d.lhs_batching_dimensions, d.rhs_batching_dimensions
-    summed = d.lhs_contracting_dimensions, d.rhs_contracting_dimensions
-    shared = [place for place in range(len(batches[0])) if call.shape[place] > 1]
-    sides, start = [], len(batches[0])
-    for view, batch, inner in zip(map(call.full, (0, 1)), batches, summed, strict=True):
-        free = [x for x in range(len(view.shape)) if x not in (*batch, *inner)]
-        in_result = {x: start + free.index(x) for x in view.present if x in free}
-        sides.append((view, [[batch[place]] for place in shared], inner, in_result))
-        start += len(free)
-    # A weight goes second, and so does whichever would have to be transposed anyway.
-    (a, a_batch, a_inner, rows), (b, b_batch, b_inner, columns) = sorted(
-        sides, key=lambda side: (side[0].is_constant, side[0].present[-1:] != side[2])
-    )
-    each_row = [[x] for x in rows] if rows and not shared else [list(rows)]
-    left = a.grouped(*a_batch, *each_row, a_inner)
-    right = b.grouped(*b_batch, b_inner, list(columns))
-    product = emit("MatMul", left, right, shape=(*left.shape[:-1], right.shape[-1]))
-    order = [*shared, *(rows.values() or [None]), *(columns.values() or [None])]
-    shape = (1 if axis is None else call.shape[axis] for axis in order)
-    return View.of(reshaped(product, shape), order, call.shape)
-
-
-def _broadcast(call: Call) -> View:
-    return call.views[0].renamed(call.numbers("broadcast_dimensions"), call.shape)
-
-
-TABLE: dict[str, Callable[[Call], View]] = {
-    **{
-        x: _each(x.title())
-        for x in [
-            "abs",
-            "add",
-            "and",
-            "ceil",
-            "floor",
-            "log",
-            "not",
-            "or",
-            "sign",
-            "sqrt",
-            "tan",
-            "tanh",
-            "xor",
-        ]
-    },
-    "subtract": _each("Sub"),
-    "multiply": _each("Mul"),
-    "divide": _each("Div"),
-    "remainder": _each("Mod", fmod=1),
-    "maximum": _each("Max"),
-    "minimum": _each("Min"),
-    "power": _each("Pow"),
-    "negate": _each("Neg"),
-    "exponential": _each("Exp"),
-    "exponential_minus_one": _each("Exp", ("Sub", 1)),
-    "log_plus_one": _each(("Add", 1), "Log"),
-    "logistic": _each("Sigmoid"),
-    "rsqrt": _each("Sqrt", "Reciprocal"),
-    "sine": _each("Sin"),
-    "cosine": _each("Cos"),
-    "mhlo.erf": _each("Erf"),
-    "round_nearest_even": _each("Round"),
-    "select": _each("Where"),
-    "is_finite": lambda call: elementwise(
-        "Less",
-        [_each("Abs")(call), View.of(np.array(np.inf, np.float32))],
-        call.shape,
-        dtype=call.dtype,
-    ),
-    "clamp": _clamp,
-    "compare": _compare,
-    "convert": _convert,
-    "constant": lambda call: View.of(_array(call["value"])),
-    "get_dimension_size": lambda call: View.of(
-        np.array(call.views[0].shape[call["dimension"].value], np.int32)
-    ),
-    "transpose": lambda call: call.views[0].renamed(
-        np.argsort(call.numbers("permutation")).tolist(), call.shape
-    ),
-    **dict.fromkeys(("broadcast_in_dim", "dynamic_broadcast_in_dim"), _broadcast),
-    **dict.fromkeys(("iota", "dynamic_iota"), _iota),
-    **dict.fromkeys(("reshape", "dynamic_reshape"), _reshape),
-    **dict.fromkeys(("slice", "dynamic_slice", "real_dynamic_slice"), _slice),
-    **dict.fromkeys(("gather", "dynamic_gather"), _gather),
-    "reverse": _reverse,
-    "pad": _pad,
-    "concatenate": _concatenate,
-    "reduce": _reduce,
-    "reduce_window": _reduce_window,
-    "convolution": _convolution,
-    "dot_general": _dot_general,
-}

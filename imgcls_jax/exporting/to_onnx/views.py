@@ -10,7 +10,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from imgcls_jax.exporting.to_onnx.ops import Shape, Value, emit, reshaped, transposed
+from imgcls_jax.exporting.to_onnx.ops import (
+    BATCH,
+    Op,
+    Shape,
+    Value,
+    emit,
+    integers,
+    is_batch,
+    reshaped,
+    transposed,
+)
 
 Order = Sequence[int | None]
 
@@ -45,7 +55,7 @@ class View:
         """An order that has those axes too. It is the present one if that has room."""
         missing = sorted(set(axes) - set(self.axes))
         if len(missing) > self.axes.count(None):
-            return sorted({*self.present, *missing})
+            return [*sorted({*self.present, *missing})]
         return [missing.pop() if x is None and missing else x for x in self.axes[::-1]][::-1]
 
     def arranged(self, order: Order) -> Value:
@@ -62,8 +72,7 @@ class View:
 
     def grouped(self, *groups: Sequence[int]) -> Value:
         """With one axis for each group of axes."""
-        long = [[axis for axis in group if self.shape[axis] > 1] or [None] for group in groups]
-        value = self.arranged([axis for group in long for axis in group])
+        value = self.arranged([axis for group in groups for axis in group if self.shape[axis] > 1])
         return reshaped(value, (math.prod(self.shape[x] for x in group) for group in groups))
 
 
@@ -78,3 +87,18 @@ def elementwise(type: str, views: Sequence[View], shape: Shape, **options: objec
             value = value[0, ...]  # type: ignore[index]
         values.append(value)
     return View.of(emit(type, *values, **options), order, shape)  # type: ignore[arg-type]
+
+
+def expanded(view: View, images: Op) -> View:
+    """With all its axes, and no longer only broadcast. `images` tells the batch's size."""
+    long = [axis for axis, n in enumerate(view.shape) if n > 1]
+    if len(long) == len(view.present):
+        return view
+    order = view.order_with(long)
+    shape = tuple(1 if axis is None else view.shape[axis] for axis in order)
+    sides = integers(n // BATCH if is_batch(n) else n for n in shape)
+    if any(map(is_batch, shape)):
+        n = emit("Shape", images, shape=(1,), dtype=sides.dtype, end=1)
+        along = np.array(list(map(is_batch, shape)))
+        sides = emit("Add", emit("Mul", n, sides * along), sides * ~along)
+    return View.of(emit("Expand", view.arranged(order), sides, shape=shape), order, view.shape)
