@@ -8,6 +8,7 @@ counts. Its weights are random, which does not change the time.
 """
 
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -80,6 +81,7 @@ def race(run_folder: str, name: str, peer_python: str, folder: Path) -> None:
 
 
 if __name__ == "__main__":
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     if len(sys.argv) == 3:
         export_from_pytorch(Path(sys.argv[1]), *json.loads(sys.argv[2]))
     else:

@@ -13,6 +13,7 @@ from imgcls_jax.runtime.process import prepare_process
 
 TESTS = Path(__file__).parent
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # several processes share a GPU
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("quick")

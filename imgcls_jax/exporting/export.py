@@ -42,6 +42,8 @@ def export(
     Raises:
         UserError: If an operation cannot be converted, or the float ONNX model disagrees.
     """
+    if data and not (onnx or int8):
+        raise UserError("--data serves only to check and quantise model.onnx. Add --onnx.")
     if (onnx or int8) and not (find_spec("onnx") and find_spec("onnxruntime")):
         raise UserError('ONNX needs two more libraries. Run pip install -e ".[onnx]".')
     out = Path(out).expanduser()

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax.interpreters.mlir import make_ir_context
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
+from jaxlib.mlir.passmanager import PassManager
 from jaxtyping import Array, Float, UInt8
 
 from imgcls_jax.data.batch import rescale
@@ -107,7 +108,12 @@ def export_portably(function: Callable[..., Array], *arguments: Any) -> jax.expo
     with jax.default_matmul_precision("highest"):
         exported = _export(function, *arguments, platforms=PLATFORMS)
     with make_ir_context():  # debug information would name the author's files and folders
-        text = ir.Module.parse(exported.mlir_module()).operation.get_asm(enable_debug_info=False)
+        module = ir.Module.parse(whole := exported.mlir_module()).operation
+        if '"chlo.scan"' in whole:  # a cumsum, in a form that the pinned version does not have
+            stablehlo.register_stablehlo_passes()
+            spelled_out = "builtin.module(func.func(stablehlo-legalize-composite-to-call))"
+            PassManager.parse(spelled_out).run(module)
+        text = module.get_asm(enable_debug_info=False)
     pinned = stablehlo.serialize_portable_artifact_str(str(text), STABLEHLO_VERSION)
     return dataclasses.replace(exported, mlir_module_serialized=pinned)
 

@@ -152,6 +152,19 @@ BODIES = {
         tokens(x) + nn.Embed(48, 4)(jnp.arange(48)) + jnp.cumsum(tokens(x), 1) / 9
     ),
     "patches as a batch": lambda x: nn.Conv(2, (2, 2))(x.reshape(-1, 4, 6, 4)).reshape(len(x), -1),
+    "edge padding": lambda x: jnp.pad(x, ((0, 0), (1, 2), (1, 1), (0, 0)), "edge"),
+    "cropping": lambda x: nn.Conv(2, (3, 3), padding=((-1, 0), (2, 1)))(x),
+    "masks": lambda x: x * (jnp.arange(4) & 1) + (x > 1).any(-1, keepdims=True) + (x > -1).all(),
+    "indexing": lambda x: x.at[:, 1].set(x[:, 0] * 2)[:, *np.triu_indices(4)],
+    "a table": lambda x: (
+        x + jnp.zeros((8, 4)).at[:, ::2].set(jnp.sin(np.arange(8.0))[:, None])[:, None]
+    ),
+    "recurrence": lambda x: (
+        nn.RNN(nn.GRUCell(3))(x[:, :3, 0]) + nn.RNN(nn.LSTMCell(3))(x[:, :3, 1])
+    ),
+    "counting": lambda x: (
+        x * jnp.cumsum(jnp.ones(4)) + jnp.cumsum(jnp.arange(4)) + jnp.cumsum(x > 0, 1)
+    ),
     "scanned layers": lambda x: nn.scan(
         Cell, variable_axes={"params": 0}, split_rngs={"params": True}, length=3
     )()(x, None)[0],
@@ -169,6 +182,12 @@ def test_a_users_own_model(name, tmp_path):
         (jnp.sort, "sort"),
         (lambda x: jnp.fft.fft(x).real, "fft|complex"),
         (lambda x: x * x.argmax(), "argmax"),
+        (lambda x: x * jnp.array([1, 2, 3, 4], jnp.bfloat16), "bfloat16"),
+        (
+            lambda x: jax.lax.reduce_window(x, 0.0, jax.lax.max, (1, 2, 2, 1), (1,) * 4, "VALID"),
+            "starts",
+        ),
+        (lambda x: nn.avg_pool(x, (2, 2), padding=((2, 2), (2, 2))), "Pad should be smaller"),
     ],
 )
 def test_an_operation_that_cannot_be_converted_is_named(body, name, tmp_path):

@@ -39,6 +39,8 @@ class Call:
         return array_of(self[attribute]).tolist() if is_dense else list(self[attribute])
 
     def constant(self, place: int) -> Any:
+        if isinstance(failed := self.views[place], UserError):
+            raise failed
         if not self.views[place].is_constant:
             raise self.unsupported(" that depends on the image")
         return self.full(place).arranged(range(len(self.views[place].shape))).tolist()  # type: ignore[union-attr]

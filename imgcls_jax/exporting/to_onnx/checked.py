@@ -50,6 +50,7 @@ def write_onnx(
     def accuracy(logits: np.ndarray) -> float | None:
         return None if test is None else float(np.mean(logits.argmax(1) == test.labels))
 
+    @runtime.explained()
     def check() -> dict[str, Any]:
         session = runtime.open_session(path)
         found = compute_logits(lambda batch: session.run(None, {"images": batch})[0], checked)

@@ -54,7 +54,7 @@ def integers(values: Any) -> np.ndarray:
 
 
 def is_batch(side: int) -> bool:
-    return side % BATCH == 0
+    return side > 0 and side % BATCH == 0
 
 
 def reshaped(x: Value, shape: Any) -> Value:

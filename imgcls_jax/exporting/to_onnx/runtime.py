@@ -12,6 +12,7 @@ import onnxruntime
 from onnxruntime import quantization
 
 from imgcls_jax.data.dataset import Images
+from imgcls_jax.errors import UserError
 from imgcls_jax.inference.batches import inference_batch_size, padded_batches
 
 
@@ -20,7 +21,8 @@ def save_optimised(model: onnx.ModelProto, path: Path) -> None:
     options = _options()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.optimized_model_filepath = str(path)
-    onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    with explained():
+        onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
     optimised = onnx.load(path)
     del optimised.opset_import[:]  # it lists all of its own
     optimised.opset_import.extend(model.opset_import)
@@ -54,9 +56,20 @@ def quantise(path: Path, images: Images, image_shape: tuple[int, ...]) -> None:
         )
 
 
+@contextmanager
+def explained() -> Iterator[None]:
+    """Its exceptions have no base class of their own. Their message names the operation."""
+    try:
+        yield
+    except Exception as error:
+        if not type(error).__module__.startswith("onnxruntime"):
+            raise
+        raise UserError(f"The model cannot be converted to ONNX: {str(error).strip()}") from error
+
+
 def _options() -> Any:
     options = onnxruntime.SessionOptions()
-    options.log_severity_level = 3  # errors
+    options.log_severity_level = 4  # its errors are raised, and need not be printed too
     return options
 
 

@@ -1,12 +1,14 @@
 """The ONNX for each StableHLO operation. To support another, add it to TABLE."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from jax import lax
 from jaxlib.mlir.dialects import stablehlo
-from onnx import helper
+from onnx import TensorProto, helper
 
 from imgcls_jax.exporting.to_onnx.call import Call, array_of
 from imgcls_jax.exporting.to_onnx.ops import (
@@ -20,7 +22,7 @@ from imgcls_jax.exporting.to_onnx.views import View, elementwise
 _COMPARISONS = {"EQ": "Equal", "LT": "Less", "LE": "LessOrEqual", "GT": "Greater"}
 _COMPARISONS |= {"GE": "GreaterOrEqual", "NE": "Equal"}
 _REDUCTIONS = {"add": "ReduceSum", "maximum": "ReduceMax", "minimum": "ReduceMin"}
-_REDUCTIONS |= {"multiply": "ReduceProd"}
+_REDUCTIONS |= {"multiply": "ReduceProd", "or": "ReduceMax", "and": "ReduceMin"}
 
 
 def _each(*steps: str | tuple[str, float], **options: Any) -> Callable[[Call], View]:
@@ -35,6 +37,12 @@ def _each(*steps: str | tuple[str, float], **options: Any) -> Callable[[Call], V
         return views[0]
 
     return rule
+
+
+def _constant(call: Call) -> View:
+    if "bf16" in str(call["value"].type) and not call["value"].is_splat:
+        raise call.unsupported(" in bfloat16")
+    return View.of(array_of(call["value"]))
 
 
 def _convert(call: Call) -> View:
@@ -102,32 +110,93 @@ def _pad(call: Call) -> View:
 
 def _concatenate(call: Call) -> View:
     axis, views = call["dimension"].value, list(map(call.full, range(len(call.views))))
+    views = [view for view in views if view.shape[axis]]
     order = max(views, key=lambda view: view.shape[axis]).order_with([axis])
     shape = tuple(1 if x is None else call.shape[x] for x in order)
     values = (view.arranged(order) for view in views)
     return View.of(emit("Concat", *values, shape=shape, axis=order.index(axis)), order, call.shape)
 
 
+def _rearranged(call: Call, sources: Sequence[int], move: Callable[..., Any]) -> View:
+    """Elements of some operands, moved to places that are known.
+
+    `move` does to one image what the operation does. Given each element's number, it shows where
+    each comes from.
+    """
+    batch = [axis for axis, n in enumerate(call.shape) if is_batch(n)]
+    rows, numbers = [], []
+    for view in map(call.full, sources):
+        own = [axis for axis, n in enumerate(view.shape) if is_batch(n)]
+        if len(own) != len(batch):
+            raise call.unsupported(" that depends on the image")
+        start, shape = sum(x.size for x in numbers), _for_one_image(view.shape)
+        numbers.append(start + np.arange(math.prod(shape), dtype=np.int32).reshape(shape))
+        rows.append(view.grouped(own, [x for x in range(len(shape)) if x not in own]))
+    shape = rows[0].shape[0], sum(x.size for x in numbers)
+    joined = emit("Concat", *rows, shape=shape, axis=1) if len(rows) > 1 else rows[0]
+    others = [axis for axis, n in enumerate(call.shape) if n > 1 and axis not in batch]
+    places = np.reshape(np.asarray(move(*numbers), np.int64), [call.shape[x] for x in others])
+    picked = emit("Gather", joined, places, shape=(shape[0], *places.shape), axis=1)
+    return View.of(picked, [*(batch or [None]), *others], call.shape)
+
+
+def _for_one_image(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(1 if is_batch(n) else n for n in shape)
+
+
+def _indices(call: Call, vector_axis: int) -> np.ndarray:
+    view = call.views[1]
+    if not view.is_constant:
+        raise call.unsupported(" that depends on the image")
+    value: Any = view.arranged(range(len(view.shape)))
+    indices = np.broadcast_to(value, _for_one_image(view.shape))
+    return indices[..., None] if vector_axis == indices.ndim else indices
+
+
 def _gather(call: Call) -> View:
-    """As `jnp.take` does it: whole slices along one axis, at places that are known."""
-    numbers = stablehlo.GatherDimensionNumbers(call.op.attributes["dimension_numbers"])
-    x, axes, offsets = call.full(), numbers.start_index_map, numbers.offset_dims
-    others = [axis for axis in range(len(x.shape)) if axis not in axes]
-    is_whole = [call.shape[axis] for axis in offsets] == [x.shape[axis] for axis in others]
-    if len(axes) != 1 or numbers.collapsed_slice_dims != axes or not is_whole:
-        raise call.unsupported(" along several axes")
-    picked = [axis for axis in range(len(call.shape)) if axis not in offsets]
-    places = np.reshape(call.constant(1), [call.shape[axis] for axis in picked])
-    places, order = places.clip(0, x.shape[axes[0]] - 1).astype(np.int64), [*picked, *offsets]
-    shape = tuple(call.shape[axis] for axis in order)
-    return View.of(
-        emit("Gather", x.arranged([*axes, *others]), places, shape=shape), order, call.shape
+    d = stablehlo.GatherDimensionNumbers(call["dimension_numbers"])
+    numbers = lax.GatherDimensionNumbers(
+        *map(tuple, (d.offset_dims, d.collapsed_slice_dims, d.start_index_map)),
+        *map(tuple, (d.operand_batching_dims, d.start_indices_batching_dims)),
     )
+    sizes = _for_one_image(call.numbers("slice_sizes") or call.constant(2))
+    indices = _indices(call, d.index_vector_dim)
+    return _rearranged(call, [0], lambda x: lax.gather(x, indices, numbers, sizes, mode="clip"))
+
+
+def _scatter(call: Call) -> View:
+    if len(call.op.regions[0].blocks[0].operations) > 1:
+        raise call.unsupported(" other than .at[].set")
+    d = stablehlo.ScatterDimensionNumbers(call["scatter_dimension_numbers"])
+    numbers = lax.ScatterDimensionNumbers(
+        *map(
+            tuple, (d.update_window_dims, d.inserted_window_dims, d.scattered_dims_to_operand_dims)
+        ),
+        *map(tuple, (d.input_batching_dims, d.scatter_indices_batching_dims)),
+    )
+    indices = _indices(call, d.index_vector_dim)
+    return _rearranged(call, [0, 2], lambda x, new: lax.scatter(x, indices, new, numbers))
+
+
+def _dynamic_update_slice(call: Call) -> View:
+    starts = list(map(call.constant, range(2, len(call.views))))
+    return _rearranged(call, [0, 1], lambda x, new: lax.dynamic_update_slice(x, new, starts))
+
+
+def _check_start(call: Call, kind: str) -> None:
+    neutral = {"maximum": -np.inf, "minimum": np.inf, "multiply": 1}.get(kind, 0)
+    if call.dtype.kind == "f" and call.constant(1) != neutral:
+        raise call.unsupported(f" that starts from {call.constant(1)}")
+
+
+def _logic(type: str) -> Callable[[Call], View]:
+    return lambda call: _each(type if call.dtype.kind == "b" else f"Bitwise{type}")(call)
 
 
 def _reduce(call: Call) -> View:
     if (type := _REDUCTIONS.get(call.reduction())) is None:
         raise call.unsupported(" other than a sum, product, minimum or maximum, such as argmax")
+    _check_start(call, call.reduction())
     view, gone = call.full(), call.numbers("dimensions")
     kept = {old: new for new, old in enumerate(x for x in range(len(view.shape)) if x not in gone)}
     value, places = view.value, [place for place, x in enumerate(view.axes) if x in gone]
@@ -138,11 +207,20 @@ def _reduce(call: Call) -> View:
 
 
 def _reduce_window(call: Call) -> View:
-    window, kind = call.numbers("window_dimensions"), call.reduction()
-    ones = [1] * len(window)
+    kind = call.reduction()
     dilations = call.numbers("base_dilations") + call.numbers("window_dilations")
     if kind not in ("add", "maximum") or max(dilations, default=1) > 1:
         raise call.unsupported(" other than max or average pooling")
+    _check_start(call, kind)
+    if call.dtype.kind != "f":  # ONNX pools only floats, and a cumsum is a window too
+        floats = _each("Cast", dtype=np.dtype(np.float32), to=TensorProto.FLOAT)(call)
+        whole = elementwise("Round", [_pool(replace(call, views=[floats]), kind)], call.shape)
+        return _convert(replace(call, views=[whole]))
+    return _pool(call, kind)
+
+
+def _pool(call: Call, kind: str) -> View:
+    ones = [1] * len(window := call.numbers("window_dimensions"))
     view, strides = call.full(), call.numbers("window_strides", ones)
     pads = call.numbers("padding", [[0, 0]] * len(window))
     moved = [x for x, n in enumerate(window) if (n, strides[x], pads[x]) != (1, 1, [0, 0])]
@@ -164,7 +242,7 @@ def _reduce_window(call: Call) -> View:
         mean = emit(
             "AveragePool", view.arranged(order), shape=shape, count_include_pad=1, **options
         )
-        pooled = emit("Mul", mean, np.array(math.prod(window), call.dtype))
+        pooled = emit("Mul", mean, np.array(math.prod(window), mean.dtype))
     return View.of(pooled, order, call.shape)
 
 
@@ -176,14 +254,20 @@ def _convolution(call: Call) -> View:
     kernel = [d.kernel_output_feature_dimension, d.kernel_input_feature_dimension]
     order = [d.output_batch_dimension, d.output_feature_dimension, *d.output_spatial_dimensions]
     ones = [1] * len(d.input_spatial_dimensions)
+    pads = np.transpose(call.numbers("padding", [[0, 0]] * len(ones))).ravel()
+    inputs = call.full(0).arranged(maps)
+    if (cuts := pads.clip(max=0)).any():  # which Conv does not take
+        sides = integers(inputs.shape[2:]) + cuts.reshape(2, -1).sum(0)
+        axes, shape = integers(range(2, len(maps))), (*inputs.shape[:2], *sides.tolist())
+        inputs = emit("Pad", inputs, cuts, np.zeros((), call.dtype), axes, shape=shape)
     result = emit(
         "Conv",
-        call.full(0).arranged(maps),
+        inputs,
         call.full(1).arranged([*kernel, *d.kernel_spatial_dimensions]),
         shape=tuple(call.shape[axis] for axis in order),
         strides=call.numbers("window_strides", ones),
         dilations=call.numbers("rhs_dilation", ones),
-        pads=np.transpose(call.numbers("padding", [[0, 0]] * len(ones))).ravel().tolist(),
+        pads=pads.clip(min=0).tolist(),
         group=call["feature_group_count"].value,
     )
     return View.of(result, order, call.shape)
@@ -218,24 +302,9 @@ def _broadcast(call: Call) -> View:
 
 
 TABLE: dict[str, Callable[[Call], View]] = {
-    **{
-        x: _each(x.title())
-        for x in [
-            "abs",
-            "add",
-            "and",
-            "ceil",
-            "floor",
-            "log",
-            "not",
-            "or",
-            "sign",
-            "sqrt",
-            "tan",
-            "tanh",
-            "xor",
-        ]
-    },
+    **{x: _each(x.title()) for x in ("abs", "add", "ceil", "floor", "log", "sign", "sqrt")},
+    "tan": _each("Tan"),
+    "tanh": _each("Tanh"),
     "subtract": _each("Sub"),
     "multiply": _each("Mul"),
     "divide": _each("Div"),
@@ -263,7 +332,7 @@ TABLE: dict[str, Callable[[Call], View]] = {
     "clamp": _clamp,
     "compare": _compare,
     "convert": _convert,
-    "constant": lambda call: View.of(array_of(call["value"])),
+    "constant": _constant,
     "get_dimension_size": lambda call: View.of(
         np.array(call.views[0].shape[call["dimension"].value], np.int32)
     ),
@@ -275,6 +344,9 @@ TABLE: dict[str, Callable[[Call], View]] = {
     **dict.fromkeys(("reshape", "dynamic_reshape"), _reshape),
     **dict.fromkeys(("slice", "dynamic_slice", "real_dynamic_slice"), _slice),
     **dict.fromkeys(("gather", "dynamic_gather"), _gather),
+    **{name: _logic(name.title()) for name in ("and", "or", "xor", "not")},
+    "scatter": _scatter,
+    "dynamic_update_slice": _dynamic_update_slice,
     "reverse": _reverse,
     "pad": _pad,
     "concatenate": _concatenate,

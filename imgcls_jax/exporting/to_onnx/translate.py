@@ -9,6 +9,7 @@ from jax.interpreters.mlir import make_ir_context
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
+from imgcls_jax.errors import UserError
 from imgcls_jax.exporting.to_onnx.call import Call, widened
 from imgcls_jax.exporting.to_onnx.ops import (
     BATCH,
@@ -35,6 +36,8 @@ def translate(graph: Graph, weights: Sequence[Any], image_shape: Shape) -> tuple
         functions: Any = ir.SymbolTable(module.operation)
         arguments = [View.of(platform), *(given[place] for place in graph.arguments)]
         (logits,) = _run(functions["main"].body, arguments, {}, functions, images)
+    if isinstance(logits, UserError):
+        raise logits
     whole = expanded(logits, images).arranged([0, 1])
     return images, emit("Identity", whole)
 
@@ -60,9 +63,19 @@ def _run(region: Any, arguments: list[View], outer: dict, functions: Any, images
                 results = run(op.regions[1], results, known)
         elif name in ("optimization_barrier", "shape_assertion", "Sharding"):
             results = views[: len(op.results)]
-        elif name in TABLE:
-            results = [TABLE[name](call)]
         else:
-            raise call.unsupported(f" {name}" * op.name.endswith("custom_call"))
+            results = [_translated(call, name)] * len(op.results)
         known.update(zip(op.results, results, strict=True))
     return [known[x] for x in ending.operands]
+
+
+def _translated(call: Call, name: str) -> Any:
+    """A view, or an error that counts only if the logits need it. An RNN draws unused keys."""
+    if failed := next((x for x in call.views if isinstance(x, UserError)), None):
+        return failed
+    if name not in TABLE:
+        return call.unsupported(f" {name}" * call.op.name.endswith("custom_call"))
+    try:
+        return TABLE[name](call)
+    except UserError as error:
+        return error
