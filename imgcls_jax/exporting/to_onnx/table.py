@@ -124,7 +124,8 @@ def _rearranged(call: Call, sources: Sequence[int], move: Callable[..., Any]) ->
     each comes from.
     """
     batch = [axis for axis, n in enumerate(call.shape) if is_batch(n)]
-    rows, numbers = [], []
+    rows = []
+    numbers: list[np.ndarray] = []
     for view in map(call.full, sources):
         own = [axis for axis, n in enumerate(view.shape) if is_batch(n)]
         if len(own) != len(batch):
@@ -137,7 +138,7 @@ def _rearranged(call: Call, sources: Sequence[int], move: Callable[..., Any]) ->
     others = [axis for axis, n in enumerate(call.shape) if n > 1 and axis not in batch]
     places = np.reshape(np.asarray(move(*numbers), np.int64), [call.shape[x] for x in others])
     picked = emit("Gather", joined, places, shape=(shape[0], *places.shape), axis=1)
-    return View.of(picked, [*(batch or [None]), *others], call.shape)
+    return View.of(picked, [next(iter(batch), None), *others], call.shape)
 
 
 def _for_one_image(shape: Sequence[int]) -> tuple[int, ...]:
@@ -213,7 +214,8 @@ def _reduce_window(call: Call) -> View:
         raise call.unsupported(" other than max or average pooling")
     _check_start(call, kind)
     if call.dtype.kind != "f":  # ONNX pools only floats, and a cumsum is a window too
-        floats = _each("Cast", dtype=np.dtype(np.float32), to=TensorProto.FLOAT)(call)
+        as_float = {"dtype": np.dtype(np.float32), "to": TensorProto.FLOAT}
+        floats = elementwise("Cast", call.views[:1], call.views[0].shape, **as_float)
         whole = elementwise("Round", [_pool(replace(call, views=[floats]), kind)], call.shape)
         return _convert(replace(call, views=[whole]))
     return _pool(call, kind)
