@@ -2,11 +2,11 @@
 
 import os
 import signal
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 
 from imgcls_jax.data.source import Example, Problem
@@ -49,8 +49,7 @@ def _in_processes[Result](
     # The standard library would either fork JAX's threads, or run the user's script again.
     import loky
 
-    ignore_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_IGN)  # this process reports it
-    pool = loky.ProcessPoolExecutor(workers, initializer=ignore_ctrl_c)
+    pool = loky.ProcessPoolExecutor(workers, initializer=_serve, initargs=(os.getpid(),))
     try:
         warm = pool.submit(_each, function, [])
         while not warm.done() and (item := next(items, None)):
@@ -58,6 +57,18 @@ def _in_processes[Result](
         yield from _in_chunks(pool, workers, function, _chunks(items, 0))
     finally:
         pool.shutdown(kill_workers=True)
+
+
+def _serve(parent: int) -> None:
+    """A worker leaves Ctrl-C to its parent, and ends if that is killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _in_chunks[Result](

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pillow_heif
 import pytest
-from helpers import encode, noise, write
+from helpers import encode, noise, python, write
 from PIL import Image
 
 from imgcls_jax import UserError
@@ -213,3 +213,17 @@ def test_the_short_way_changes_nothing_even_for_damaged_files(format, options, m
     short = list(decode.decode_all(examples, (6, 10, 3)))
     monkeypatch.setattr(decode, "decode_plain", lambda *_: None)
     assert short == list(decode.decode_all(examples, (6, 10, 3)))
+
+
+def test_decoding_processes_end_with_a_parent_that_is_killed():
+    script = """
+import itertools, os
+from imgcls_jax.data import parallel
+from imgcls_jax.data.source import Example
+parallel.SECONDS_BEFORE_PROCESSES, os.process_cpu_count = -1, lambda: 2
+for pid in parallel.map_in_order(lambda _: os.getpid(), itertools.repeat(Example("x", b""))):
+    if pid != os.getpid():
+        os.kill(os.getpid(), 9)
+"""
+    # This waits for the output to be closed, which the workers hold too.
+    assert python("-c", script, timeout=60).returncode == -9
