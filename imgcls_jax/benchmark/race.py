@@ -125,7 +125,7 @@ def _worker(name: str, entry: Entry, folder: Path) -> Iterator[Any]:
         with suppress(FileExistsError):
             (folder / "imgcls_jax").mkdir()
             (folder / "imgcls_jax/benchmark").symlink_to(Path(__file__).parent)
-        environment["PYTHONPATH"] = str(folder)
+        environment |= {"PYTHONPATH": str(folder), "PYTHONSAFEPATH": "1"}  # nor the working folder
     pipe = subprocess.PIPE
     with (
         tempfile.TemporaryFile("w+", errors="replace") as log,

@@ -396,3 +396,9 @@ def test_parquet_files_that_differ(tmp_path, capsys):
     pq.write_table(renumbered, tmp_path / "test.parquet")
     with pytest.raises(UserError, match="number the classes differently"):
         load_dataset(tmp_path)
+
+
+def test_json_lines_with_old_line_ends_and_padding(tmp_path):
+    write_pictures(tmp_path, "{n}.png")
+    rows = (json.dumps({"file_name": f"{n}.png", "label": label(n) + "\0" * (n % 2)}) for n in ALL)
+    check(load_dataset(write(tmp_path / "metadata.jsonl", "\r".join(rows).encode())))

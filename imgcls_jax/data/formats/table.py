@@ -106,12 +106,12 @@ def text_of(value: object) -> str:
     """A value of JSON or Parquet, as a CSV would have it."""
     if isinstance(value, list) and len(value) < 2:
         return "".join(map(text_of, value))
-    return "" if value is None else str(value).strip()
+    return "" if value is None else str(value).replace("\0", "").strip()
 
 
 def _from_json_lines(path: Path, text: str) -> Table:
     records = []
-    for number, line in enumerate(text.split("\n"), start=1):
+    for number, line in enumerate(re.split(r"\r\n?|\n", text), start=1):
         try:
             records += [(number, dict(json.loads(line).items()))] if line.strip() else []
         except (ValueError, AttributeError, RecursionError):
