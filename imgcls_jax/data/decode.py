@@ -108,7 +108,7 @@ def _decode(example: Example, shape: Shape, bits: int | None, fit: Fit) -> tuple
     if channels not in (1, 3):
         raise ValueError(f"does not have the {channels} bands of the training images")
     if not bands and (image := decode_plain(bytes(content), max(height, width))):
-        own_shape, remark = (*image.size[::-1], 1 if image.mode == "L" else 3), None
+        own_shape, remark = shape_of(image), None
         identity = identify(example, content, image.format, image)
     else:
         opened = open_image(content)

@@ -80,7 +80,8 @@ def _several(
             terminal.say(f"Not using the {count:,} {kind}{'s' * (count > 1)} in {root}.")
     unwanted = {*videos, *packed}
     paths = [path for path in paths if path not in unwanted] if unwanted else paths
-    if not alone and (listed := _by_table(root, paths, _without_captions(tables, paths), reading)):
+    tables = [] if alone else _without_captions(tables, paths)
+    if listed := _by_table(root, paths, tables, reading):
         return listed
     if found := next(filter(tfrecord.is_tfrecord, others), None):
         raise UserError(
@@ -90,7 +91,7 @@ def _several(
     if alone:
         return replace(folders.source(root, paths, [], reading), how=lambda: "image files")
     beside = listings.split_lists_near(root.absolute().parent)
-    lists = list(dict.fromkeys([*_without_captions(lists, paths), *beside]))
+    lists = list(dict.fromkeys([*(x for x in tables if x not in in_parquet), *beside]))
     return folders.source(root, paths, lists, reading, partial(held_out_labels, root, lists))
 
 

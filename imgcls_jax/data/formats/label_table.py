@@ -44,10 +44,10 @@ class Listed(NamedTuple):
         return len(set(self.meaning.labels.values) - {None}) > 1
 
 
-def source(path: Path, reading: ReadOptions, *, alone: bool = False, guess: bool = True) -> Source:
+def source(path: Path, reading: ReadOptions, *, alone: bool = False) -> Source:
     """Unless `alone`, with the official split from any tables or lists beside it."""
     nearby = Nearby(path.parent)
-    return source_of(read_listed(path, reading, nearby, guess), reading, nearby, alone=alone)
+    return source_of(read_listed(path, reading, nearby), reading, nearby, alone=alone)
 
 
 def source_of(main: Listed, reading: ReadOptions, nearby: Nearby, *, alone: bool = False) -> Source:
@@ -65,8 +65,8 @@ def source_of(main: Listed, reading: ReadOptions, nearby: Nearby, *, alone: bool
     elif not split_in(path.stem):
         items, unclear, used = listings.with_listed_splits(items, others)
         doubt = doubt or unclear
-    packed = (x.name for x in path.parent.iterdir() if is_archive(x))
-    if not main.has_images() and (names := some_of(packed)):
+    packed = [] if main.has_images() else filter(is_archive, path.parent.iterdir())
+    if names := some_of(x.name for x in packed):
         raise NoImages(f"The images of {path} are not there. Unpack {names}, or give the folder.")
     if is_submission(path):
         doubt = "It is a sample submission, whose labels are made up. Give the training table."
@@ -163,11 +163,10 @@ def _held_out(
     for path in paths:
         with suppress(NoImages):
             other, side = read_listed(path, reading, nearby, guess=False), split_of_table(path)
+            files, labels = other.files(), other.meaning.labels.values
             # Without its own images, its numbers would name training images.
-            is_new = 2 * len(other.files() & main.files()) <= len(other.files())
-            labels = other.meaning.labels.values
-            are_ids = len(set(labels)) == len(labels) and not set(labels) <= set(
-                meaning.labels.values
-            )
+            is_new = 2 * len(files & main.files()) <= len(files)
+            kinds = set(labels)
+            are_ids = len(kinds) == len(labels) and not kinds <= set(meaning.labels.values)
             if other.has_classes() and other.has_images() and is_new and not are_ids:
                 yield path, [item._replace(split=str(side)) for item in other.items]

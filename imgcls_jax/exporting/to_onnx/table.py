@@ -1,22 +1,17 @@
 """The ONNX for each StableHLO operation. To support another, add it to TABLE."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from jax import lax
 from jaxlib.mlir.dialects import stablehlo
 from onnx import TensorProto, helper
 
+from imgcls_jax.exporting.to_onnx import indexing
 from imgcls_jax.exporting.to_onnx.call import Call, array_of
-from imgcls_jax.exporting.to_onnx.ops import (
-    emit,
-    integers,
-    is_batch,
-    reshaped,
-)
+from imgcls_jax.exporting.to_onnx.ops import emit, integers, is_batch, reshaped
 from imgcls_jax.exporting.to_onnx.views import View, elementwise
 
 _COMPARISONS = {"EQ": "Equal", "LT": "Less", "LE": "LessOrEqual", "GT": "Greater"}
@@ -115,73 +110,6 @@ def _concatenate(call: Call) -> View:
     shape = tuple(1 if x is None else call.shape[x] for x in order)
     values = (view.arranged(order) for view in views)
     return View.of(emit("Concat", *values, shape=shape, axis=order.index(axis)), order, call.shape)
-
-
-def _rearranged(call: Call, sources: Sequence[int], move: Callable[..., Any]) -> View:
-    """Elements of some operands, moved to places that are known.
-
-    `move` does to one image what the operation does. Given each element's number, it shows where
-    each comes from.
-    """
-    batch = [axis for axis, n in enumerate(call.shape) if is_batch(n)]
-    rows = []
-    numbers: list[np.ndarray] = []
-    for view in map(call.full, sources):
-        own = [axis for axis, n in enumerate(view.shape) if is_batch(n)]
-        if len(own) != len(batch):
-            raise call.unsupported(" that depends on the image")
-        start, shape = sum(x.size for x in numbers), _for_one_image(view.shape)
-        numbers.append(start + np.arange(math.prod(shape), dtype=np.int32).reshape(shape))
-        rows.append(view.grouped(own, [x for x in range(len(shape)) if x not in own]))
-    shape = rows[0].shape[0], sum(x.size for x in numbers)
-    joined = emit("Concat", *rows, shape=shape, axis=1) if len(rows) > 1 else rows[0]
-    others = [axis for axis, n in enumerate(call.shape) if n > 1 and axis not in batch]
-    places = np.reshape(np.asarray(move(*numbers), np.int64), [call.shape[x] for x in others])
-    picked = emit("Gather", joined, places, shape=(shape[0], *places.shape), axis=1)
-    return View.of(picked, [next(iter(batch), None), *others], call.shape)
-
-
-def _for_one_image(shape: Sequence[int]) -> tuple[int, ...]:
-    return tuple(1 if is_batch(n) else n for n in shape)
-
-
-def _indices(call: Call, vector_axis: int) -> np.ndarray:
-    view = call.views[1]
-    if not view.is_constant:
-        raise call.unsupported(" that depends on the image")
-    value: Any = view.arranged(range(len(view.shape)))
-    indices = np.broadcast_to(value, _for_one_image(view.shape))
-    return indices[..., None] if vector_axis == indices.ndim else indices
-
-
-def _gather(call: Call) -> View:
-    d = stablehlo.GatherDimensionNumbers(call["dimension_numbers"])
-    numbers = lax.GatherDimensionNumbers(
-        *map(tuple, (d.offset_dims, d.collapsed_slice_dims, d.start_index_map)),
-        *map(tuple, (d.operand_batching_dims, d.start_indices_batching_dims)),
-    )
-    sizes = _for_one_image(call.numbers("slice_sizes") or call.constant(2))
-    indices = _indices(call, d.index_vector_dim)
-    return _rearranged(call, [0], lambda x: lax.gather(x, indices, numbers, sizes, mode="clip"))
-
-
-def _scatter(call: Call) -> View:
-    if len(call.op.regions[0].blocks[0].operations) > 1:
-        raise call.unsupported(" other than .at[].set")
-    d = stablehlo.ScatterDimensionNumbers(call["scatter_dimension_numbers"])
-    numbers = lax.ScatterDimensionNumbers(
-        *map(
-            tuple, (d.update_window_dims, d.inserted_window_dims, d.scattered_dims_to_operand_dims)
-        ),
-        *map(tuple, (d.input_batching_dims, d.scatter_indices_batching_dims)),
-    )
-    indices = _indices(call, d.index_vector_dim)
-    return _rearranged(call, [0, 2], lambda x, new: lax.scatter(x, indices, new, numbers))
-
-
-def _dynamic_update_slice(call: Call) -> View:
-    starts = list(map(call.constant, range(2, len(call.views))))
-    return _rearranged(call, [0, 1], lambda x, new: lax.dynamic_update_slice(x, new, starts))
 
 
 def _check_start(call: Call, kind: str) -> None:
@@ -345,10 +273,10 @@ TABLE: dict[str, Callable[[Call], View]] = {
     **dict.fromkeys(("iota", "dynamic_iota"), _iota),
     **dict.fromkeys(("reshape", "dynamic_reshape"), _reshape),
     **dict.fromkeys(("slice", "dynamic_slice", "real_dynamic_slice"), _slice),
-    **dict.fromkeys(("gather", "dynamic_gather"), _gather),
+    **dict.fromkeys(("gather", "dynamic_gather"), indexing.gather),
     **{name: _logic(name.title()) for name in ("and", "or", "xor", "not")},
-    "scatter": _scatter,
-    "dynamic_update_slice": _dynamic_update_slice,
+    "scatter": indexing.scatter,
+    "dynamic_update_slice": indexing.dynamic_update_slice,
     "reverse": _reverse,
     "pad": _pad,
     "concatenate": _concatenate,
