@@ -36,6 +36,7 @@ experiment = Experiment(
     learning_rate=0.1,
     batch_size=250,
     epochs=6,
+    precision="int8_if_faster",
 )
 
 if __name__ == "__main__":

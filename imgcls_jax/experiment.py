@@ -99,7 +99,8 @@ class Experiment(MethodsAsSettings):
     precision: Precision = "auto"
     """Of training arithmetic; weights stay float32. auto: bfloat16 where the hardware has it.
 
-    On a recent NVIDIA GPU, float32 means TensorFloat-32."""
+    int8 rounds a CPU's wide convolutions, and int8_if_faster does so only where the CPU gains. On
+    a recent NVIDIA GPU, float32 means TensorFloat-32."""
     seed: int = 0
     """Decides the weights, the validation images, the order, dropout and augmentation."""
 

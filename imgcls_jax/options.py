@@ -13,7 +13,7 @@ LARGEST_IMAGE_SIZE = 4096
 Side = Annotated[int, Meta(ge=1, le=LARGEST_IMAGE_SIZE)]  # of an image, as a file states it
 Fit = Literal["stretch", "crop", "pad"]
 TTA = Literal["off", "flip", "flip_and_shift"]
-Precision = Literal["auto", "float32", "bfloat16"]
+Precision = Literal["auto", "float32", "bfloat16", "int8", "int8_if_faster"]
 Schema = Literal["standard", "landmark"]
 
 

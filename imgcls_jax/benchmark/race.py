@@ -19,7 +19,7 @@ from imgcls_jax.benchmark.entries import OURS, Entry
 from imgcls_jax.benchmark.job import write_job
 from imgcls_jax.benchmark.worker import seconds_each
 from imgcls_jax.errors import UserError
-from imgcls_jax.runtime import devices, terminal
+from imgcls_jax.runtime import compiling, devices, terminal
 
 SHARED = {
     "JAX_ENABLE_COMPILATION_CACHE": "false",  # compilation is one of the things measured
@@ -103,16 +103,16 @@ def matrix_product_ceiling() -> dict[str, float]:
     """The best GFLOP/s of a large product through XLA, by the dtype of its operands."""
     side = 2048 if devices.target().is_cpu else 8192
     multiply = partial(jnp.dot, preferred_element_type=jnp.float32)
-    compiled = jax.jit(multiply, compiler_options=devices.compiler_options())
 
-    def best(matrix: jax.Array) -> float:
+    def best(dtype: Any) -> float:
+        matrix = jax.random.normal(jax.random.key(0), (side, side), dtype)
+        compiled = compiling.jit(multiply, dtype)
         times = [
             seconds_each(lambda: compiled(matrix, matrix).block_until_ready()) for _ in range(8)
         ]
         return 2 * side**3 / min(times) / 1e9
 
-    key = jax.random.key(0)
-    return {x: best(jax.random.normal(key, (side, side), x)) for x in ("float32", "bfloat16")}
+    return {dtype: best(dtype) for dtype in ("float32", "bfloat16")}
 
 
 @contextmanager

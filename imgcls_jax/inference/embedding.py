@@ -3,7 +3,6 @@
 import dataclasses
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax.interpreters.mlir import make_ir_context
 from jaxlib.mlir import ir
@@ -12,6 +11,7 @@ from jaxtyping import Array
 
 from imgcls_jax.errors import UserError
 from imgcls_jax.inference.graph import STABLEHLO_VERSION, Forward, Graph, load_graph
+from imgcls_jax.runtime import compiling
 
 LAYERS = ("stablehlo.dot_general", "stablehlo.convolution")
 
@@ -32,7 +32,7 @@ def load_embedder(graph: Graph) -> Forward:
         inputs = jnp.moveaxis(forward(variables, images), batch_axis, 0).astype(jnp.float32)
         return inputs.reshape(len(images), -1, inputs.shape[-1]).mean(1)  # over any positions
 
-    return jax.jit(embed)
+    return compiling.jit(embed)
 
 
 def _cut_short(function: Any, functions: ir.SymbolTable) -> bool:

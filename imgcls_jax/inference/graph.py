@@ -20,6 +20,7 @@ from jaxtyping import Array, Float, UInt8
 from imgcls_jax.data.batch import rescale
 from imgcls_jax.errors import UserError
 from imgcls_jax.layers import mode
+from imgcls_jax.runtime import compiling
 
 STABLEHLO_VERSION = "1.13.0"  # every jax from 0.10 on reads this one
 PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
@@ -134,10 +135,13 @@ def without_debugging() -> Iterator[None]:
 
 
 def load_graph(graph: Graph) -> Forward:
+    safe = compiling.with_barriers(graph.module, STABLEHLO_VERSION)
+    graph = dataclasses.replace(graph, module=safe)
+
     def forward(variables: dict[str, Any], images: Array) -> Array:
         return _wrap(graph, variables, images.shape[1:]).call(variables, images)
 
-    return jax.disable_jit(False)(jax.jit(forward))  # a stored graph has no eager form
+    return jax.disable_jit(False)(compiling.jit(forward))  # a stored graph has no eager form
 
 
 def _wrap(graph: Graph, variables: Any, image_shape: tuple[int, ...]) -> jax.export.Exported:

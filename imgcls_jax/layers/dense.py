@@ -1,4 +1,4 @@
-"""A dense layer with bfloat16 products on a CPU, where the weights are large enough to gain."""
+"""A dense layer whose products suit a CPU: in bfloat16 for large weights, and on tokens."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,8 +8,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from imgcls_jax.layers import patches
 from imgcls_jax.layers.mode import is_tuned_for_cpu, product_dtype
 from imgcls_jax.layers.products import product, transposed
+from imgcls_jax.layers.windows import Window
 
 Rows = Float[Array, "batch features"]
 Matrix = Float[Array, "inputs outputs"]
@@ -17,8 +19,12 @@ Matrix = Float[Array, "inputs outputs"]
 
 def _route(x: Array, kernel: Array, dimensions: Any, precision: Any = None) -> Array:
     """Stands in for `lax.dot_general`, as `nn.Dense` calls it."""
-    usual = x.ndim == 2 and x.dtype == jnp.float32 and precision is None
-    if is_tuned_for_cpu() and usual and product_dtype() == jnp.bfloat16 and kernel.size >= 2**18:
+    usual = is_tuned_for_cpu() and x.dtype == kernel.dtype == jnp.float32 and precision is None
+    if usual and x.ndim > 2:  # on tokens or pixels, it is a convolution with a window of one
+        maps = x.reshape(len(x), 1, -1, x.shape[-1])
+        y = patches.convolve(maps, kernel[None, None], Window(), product_dtype())
+        return y.reshape(*x.shape[:-1], -1)
+    if usual and x.ndim == 2 and product_dtype() == jnp.bfloat16 and kernel.size >= 2**18:
         return _dense(x, kernel)
     return jax.lax.dot_general(x, kernel, dimensions, precision)
 

@@ -11,6 +11,7 @@ from imgcls_jax.runtime import devices
 # Unlike a global, a user context is part of jit's cache key, so a change traces afresh.
 _routes = jax.make_user_context(default_value="tuned")
 _bfloat16_products = jax.make_user_context(default_value=False)
+_int8_convolutions = jax.make_user_context(default_value=False)
 
 
 def plain() -> AbstractContextManager[Any]:
@@ -32,6 +33,11 @@ def bfloat16_products(enabled: bool = True) -> AbstractContextManager[Any]:
     return _bfloat16_products(enabled)
 
 
+def int8_convolutions(enabled: bool = True) -> AbstractContextManager[Any]:
+    """Let the convolutions that gain from it round their operands to int8."""
+    return _int8_convolutions(enabled)
+
+
 def is_plain() -> bool:
     return _routes.value == "plain"
 
@@ -50,6 +56,10 @@ def is_portable() -> bool:
 
 def product_dtype() -> Any:
     return jnp.bfloat16 if _bfloat16_products.value else jnp.float32
+
+
+def has_int8_convolutions() -> bool:
+    return _int8_convolutions.value
 
 
 def materialise(array: jax.Array) -> jax.Array:

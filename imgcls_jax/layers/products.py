@@ -29,7 +29,12 @@ def sum_of_outer_products(
 
 def transposed(matrix: Float[Array, "k m"]) -> Float[Array, "m k"]:
     """A real copy. When XLA folds a transpose into a product, it turns bfloat16 to float32."""
-    return materialise(materialise(matrix).T.ravel()).reshape(matrix.shape[::-1])
+    return in_row_order(materialise(matrix).T)
+
+
+def in_row_order(array: Array) -> Array:
+    """Stored with its last axis innermost, as XLA's fast kernels need, even after a transpose."""
+    return materialise(array.ravel()).reshape(array.shape)
 
 
 def _as_rows(array: Float[Array, "... k"]) -> Float[Array, "n k"]:

@@ -24,6 +24,14 @@ class Window(NamedTuple):
     def offsets(self) -> list[tuple[int, int]]:
         return [(i, j) for i in range(self.rows) for j in range(self.columns)]
 
+    def reverse(self) -> "Window":
+        """The window that takes this one's outputs back to its inputs, if it has no strides."""
+        (top, bottom), (left, right) = self.row_pads, self.column_pads
+        rows, columns = self.rows - 1, self.columns - 1
+        return self._replace(
+            row_pads=(rows - top, rows - bottom), column_pads=(columns - left, columns - right)
+        )
+
 
 def im2col(maps: Maps, window: Window) -> Maps:
     return jnp.concatenate(shifts(maps, window), axis=-1)

@@ -83,21 +83,33 @@ def bytes_free_for_data(reserved: int) -> int:
 
 
 def resolve_precision(precision: Precision) -> Precision:
-    """Turn "auto" into bfloat16 where the hardware has instructions for it, else float32."""
-    if precision != "auto":
+    """The precision that training takes on the target: float32, bfloat16 or int8."""
+    if precision in ("float32", "bfloat16"):
         return precision
+    wants_int8 = precision == "int8" or (precision == "int8_if_faster" and cpu_has("avx512_vnni"))
+    if wants_int8 and not target().accelerator:
+        return "int8"
     if target().is_cpu:
-        native = target().accelerator or "avx512_bf16" in cpu_info()
+        native = target().accelerator or cpu_has("avx512_bf16")
     else:
         capability = str(getattr(target().devices[0], "compute_capability", ""))
         native = not re.fullmatch(r"[1-7]\.\d", capability)  # NVIDIA before Ampere emulates it
     return "bfloat16" if native else "float32"
 
 
-def compiler_options() -> dict[str, Any]:
-    """XLA's options for the training step."""
-    wide = target().is_cpu and "avx512f" in cpu_info()
-    return {"xla_cpu_prefer_vector_width": 512} if wide else {}
+def precision_note(precision: Precision) -> str | None:
+    """What to tell someone who asked for int8, on a device where it does not help."""
+    taken = resolve_precision(precision)
+    if precision.startswith("int8") and taken != "int8":
+        return f"int8 gains nothing on this device, so training takes {taken}."
+    if taken == "int8" and not cpu_has("avx512_vnni"):
+        return "This CPU has no AVX-512 VNNI, so int8 is likely to be slower than --precision auto."
+    return None
+
+
+def cpu_has(instructions: str) -> bool:
+    """Whether the target is a CPU with these instructions, by Linux's name for them."""
+    return target().is_cpu and instructions in cpu_info()
 
 
 def describe() -> str:

@@ -105,7 +105,9 @@ def apply_model(
         )
         variables = variables | {"params": params}
     mutable = [name for name in (*variables, *SOWN) if name != "params"]
-    with mode.bfloat16_products(devices.resolve_precision(precision) == "bfloat16"):
+    is_int8 = devices.resolve_precision(precision) == "int8"
+    others = devices.resolve_precision("auto" if is_int8 else precision)
+    with mode.int8_convolutions(is_int8), mode.bfloat16_products(others == "bfloat16"):
         # linen draws every random stream, "dropout" included, from this one.
         return model.apply(variables, pixels, train=train, rngs={"params": key}, mutable=mutable)  # type: ignore[return-value]
 

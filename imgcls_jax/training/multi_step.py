@@ -18,7 +18,7 @@ from jaxtyping import Array
 
 from imgcls_jax.data.batch import Batch, make_batch
 from imgcls_jax.errors import UserError
-from imgcls_jax.runtime import cluster, devices
+from imgcls_jax.runtime import cluster, compiling, devices
 from imgcls_jax.training import routes
 from imgcls_jax.training.state import TrainState
 from imgcls_jax.training.step import norm
@@ -73,11 +73,11 @@ class MultiStep:
     def compiled(self, pick: Pick) -> Any:
         """`(state, totals, data, count)` to the state and totals `count` steps later."""
         take_steps = self._take_fixed_steps if self._accelerator else self._take_any_steps
-        return jax.jit(
+        return compiling.jit(
             partial(take_steps, pick),
+            self._trainer.experiment.precision,
             donate_argnums=0,
             out_shardings=cluster.sharding(),
-            compiler_options=devices.compiler_options(),
         )
 
     def _fixed_length(self) -> int:

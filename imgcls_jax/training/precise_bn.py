@@ -15,7 +15,7 @@ from jaxtyping import Array
 
 from imgcls_jax import samplers
 from imgcls_jax.data.batch import rescale
-from imgcls_jax.runtime import cluster, devices
+from imgcls_jax.runtime import cluster, compiling
 from imgcls_jax.training.forward import apply_model
 from imgcls_jax.training.loader import cache_on_device, read_sharded
 from imgcls_jax.training.trainer import Trainer
@@ -75,8 +75,7 @@ def make_averaging_step(trainer: Trainer) -> Any:
             updated["batch_stats"],
         )
 
-    options = devices.compiler_options()
-    return jax.jit(add, out_shardings=cluster.sharding(), compiler_options=options)
+    return compiling.jit(add, experiment.precision, out_shardings=cluster.sharding())
 
 
 def _without_momentum(method: Callable[..., Any], args: tuple, kwargs: dict, context: Any) -> Any:

@@ -1,19 +1,20 @@
 """How a training step differs between a CPU and an accelerator, outside the layers."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import wraps
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxpr_as_fun, subjaxprs
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, subjaxprs
 
+from imgcls_jax.layers.direct import AXES
 from imgcls_jax.options import Precision
 from imgcls_jax.runtime import devices
+from imgcls_jax.runtime.compiling import PRODUCTS
+from imgcls_jax.runtime.rewriting import Function, Rule, as_call_of, rewritten
 
 LONGEST_UNROLLED_LOOP = 8
-
-Function = Callable[..., Any]
 
 
 def activation_dtype(precision: Precision) -> Any:
@@ -23,16 +24,22 @@ def activation_dtype(precision: Precision) -> Any:
 
 
 def is_fast_in_a_loop(step: ClosedJaxpr) -> bool:
-    """In a loop on a CPU, the weight gradient of XLA's own convolution is 150 times slower."""
-    primitives = (equation.primitive for equation in _equations(step.jaxpr))
-    return not devices.target().is_cpu or jax.lax.conv_general_dilated_p not in primitives
+    """On a CPU, the gradient of linen's convolution is 150 times slower in a loop.
+
+    There, XLA does not put a convolution's axes into the one order that it has a fast kernel for.
+    """
+    usual = jax.lax.conv_dimension_numbers((1,) * 4, (1,) * 4, AXES)
+    return not devices.target().is_cpu or all(
+        equation.params["dimension_numbers"] == usual
+        for equation in _equations(step.jaxpr)
+        if equation.primitive is jax.lax.conv_general_dilated_p
+    )
 
 
 def scratch_bytes(step: ClosedJaxpr) -> int:
     """A generous guess at the memory that `step` needs, from its convolutions and products."""
-    products = jax.lax.conv_general_dilated_p, jax.lax.dot_general_p
     results: list[Any] = [
-        x.outvars[0].aval for x in _equations(step.jaxpr) if x.primitive in products
+        x.outvars[0].aval for x in _equations(step.jaxpr) if x.primitive in PRODUCTS
     ]
     return 4 * sum(result.size * result.dtype.itemsize for result in results)
 
@@ -49,9 +56,7 @@ def summing_in_float32(function: Function) -> Function:
         if equation.primitive is not jax.lax.reduce_sum_p or operand.dtype != jnp.bfloat16:
             return equation
         axes = equation.params["axes"]
-        wide = jax.jit(lambda x: x.sum(axes, dtype=jnp.float32).astype(x.dtype))
-        (call,) = jax.make_jaxpr(wide)(operand).eqns
-        return equation.replace(primitive=call.primitive, params=call.params)
+        return as_call_of(lambda x: x.sum(axes, dtype=jnp.float32).astype(x.dtype), equation)
 
     return _on_an_accelerator(widen, function)
 
@@ -68,28 +73,13 @@ def unrolling(function: Function) -> Function:
     return _on_an_accelerator(unroll, function)
 
 
-def _on_an_accelerator(rule: Callable[[JaxprEqn], JaxprEqn], function: Function) -> Function:
-    """Apply `rule` to each operation that `function` traces, so that it holds for any model."""
-
-    def rewrite(value: Any) -> Any:
-        if isinstance(value, Jaxpr):
-            inner = (x.replace(params=rewrite_each(x.params)) for x in value.eqns)
-            return value.replace(eqns=[rule(equation) for equation in inner])
-        if type(value) is tuple:  # such as the branches of a `cond`
-            return tuple(map(rewrite, value))
-        return value.map_jaxpr(rewrite) if isinstance(value, ClosedJaxpr) else value
-
-    def rewrite_each(params: dict[str, Any]) -> dict[str, Any]:
-        return {name: rewrite(value) for name, value in params.items()}
-
+def _on_an_accelerator(rule: Rule, function: Function) -> Function:
     @wraps(function)
-    def rewritten(*args: Any, **options: Any) -> Any:
-        if not devices.target().accelerator or jax.config.values["jax_disable_jit"]:
-            return function(*args, **options)
-        program, shapes = jax.make_jaxpr(lambda: function(*args, **options), return_shape=True)()
-        return jax.tree.unflatten(jax.tree.structure(shapes), jaxpr_as_fun(rewrite(program))())
+    def call(*args: Any, **options: Any) -> Any:
+        chosen = rewritten(rule, function) if devices.target().accelerator else function
+        return chosen(*args, **options)
 
-    return rewritten
+    return call
 
 
 def _equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:

@@ -40,7 +40,10 @@ def check_experiment(experiment: Experiment) -> None:
         "patience": (experiment.patience is None or experiment.patience >= 1, "at least 1"),
         "fit": (experiment.fit in (None, *get_args(Fit)), "stretch, crop or pad"),
         "tta": (experiment.tta in get_args(TTA), "off, flip or flip_and_shift"),
-        "precision": (experiment.precision in get_args(Precision), "auto, float32 or bfloat16"),
+        "precision": (
+            experiment.precision in get_args(Precision),
+            " or ".join(get_args(Precision)),
+        ),
     }
     for name, (holds, wanted) in rules.items():
         if not holds:

@@ -27,7 +27,7 @@ from imgcls_jax.run_folder.run import (
     digest_of_split,
     open_run,
 )
-from imgcls_jax.runtime import cluster, files, gpu_advice
+from imgcls_jax.runtime import cluster, devices, files, gpu_advice
 from imgcls_jax.runtime.process import prepare_process
 from imgcls_jax.training.fit import fit
 from imgcls_jax.training.linear_probe import head_logits
@@ -102,6 +102,7 @@ def _train(experiment: Experiment, out: Path, script: Path | None) -> tuple[Spli
         cluster.on_main_process(lambda: writer.begin(out, config, record, validator.graph, script))
         progress = replace(progress, split=digest_of_split(record))
     advice = (
+        devices.precision_note(experiment.precision),
         gpu_advice.unused_gpu(),
         gpu_advice.small_batch((trainer.batch_size, *trainer.image_shape)),
     )

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from imgcls_jax import layers
-from imgcls_jax.layers import conv, mode, winograd
+from imgcls_jax.layers import mode, slicing, winograd
 from imgcls_jax.training.routes import is_fast_in_a_loop
 
 pytestmark = pytest.mark.usefixtures("each_device")
@@ -79,7 +79,7 @@ def test_conv(shape, options):
 @pytest.mark.parametrize("batch", [5, 12])
 @pytest.mark.parametrize("inputs", [1, 6])
 def test_conv_in_slices(batch, inputs, monkeypatch):
-    monkeypatch.setattr(conv, "ELEMENTS_PER_SLICE", 200 * inputs)
+    monkeypatch.setattr(slicing, "ELEMENTS_PER_SLICE", 200 * inputs)
     test_conv((batch, 3, 4, inputs), {"features": 9, "kernel_size": (3, 3)})
 
 
@@ -93,9 +93,10 @@ def test_conv_in_slices(batch, inputs, monkeypatch):
         ((6, 5, 6, 5), "SAME", 1000),
     ],
 )
-def test_winograd_conv(shape, padding, numbers_a_slice, monkeypatch):
-    monkeypatch.setattr(winograd, "pays", lambda *sizes: True)
-    monkeypatch.setattr(conv, "ELEMENTS_PER_SLICE", numbers_a_slice)
+@pytest.mark.parametrize("suitability", [15, 99], ids=["for the kernel's gradient", "for all"])
+def test_winograd_conv(shape, padding, numbers_a_slice, suitability, monkeypatch):
+    monkeypatch.setattr(winograd, "suitability", lambda *_: suitability)
+    monkeypatch.setattr(slicing, "ELEMENTS_PER_SLICE", numbers_a_slice)
     test_conv(shape, {"features": 3, "kernel_size": (3, 3), "padding": padding})
 
 
@@ -119,7 +120,7 @@ def test_conv_with_bfloat16_products_differs_only_by_rounding(inputs):
     assert {leaf.dtype.name for leaf in jax.tree.leaves(rounded)} == {"float32"}
 
 
-@pytest.mark.parametrize("shape", [(5, 600), (1, 600), (5, 7), (2, 3, 600)])
+@pytest.mark.parametrize("shape", [(5, 600), (1, 600), (5, 7), (2, 3, 600), (2, 3, 2, 7)])
 def test_dense_with_bfloat16_products_differs_only_by_rounding(shape):
     ours, theirs, x = layers.Dense(500), nn.Dense(500), normal(*shape)
     variables = random_variables(theirs, x)
@@ -203,8 +204,12 @@ def test_plain_gives_linens_own_computation():
     def program(library):
         return jax.make_jaxpr(partial(Stack(library).apply, mutable=True))(variables, x)
 
+    def gradient_program(library):
+        apply = partial(Stack(library).apply, x=x, mutable=True)
+        return jax.make_jaxpr(jax.grad(lambda variables: apply(variables)[0].sum()))(variables)
+
     with layers.plain():
         assert str(program(layers)) == str(program(nn))
     if mode.is_tuned_for_cpu():
-        assert is_fast_in_a_loop(program(layers))
-        assert not is_fast_in_a_loop(program(nn))
+        assert is_fast_in_a_loop(gradient_program(layers))
+        assert not is_fast_in_a_loop(gradient_program(nn))

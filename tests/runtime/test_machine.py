@@ -83,6 +83,28 @@ def test_data_batches_and_precision_follow_the_device():
         assert devices.resolve_precision("auto") == "float32"
 
 
+@pytest.mark.parametrize(
+    ("flags", "asked", "taken", "note"),
+    [
+        ("avx512_bf16 avx512_vnni", "auto", "bfloat16", ""),
+        ("avx512_bf16 avx512_vnni", "int8", "int8", ""),
+        ("avx512_vnni", "int8_if_faster", "int8", ""),
+        ("avx2", "int8", "int8", "slower"),
+        ("avx2", "int8_if_faster", "float32", "takes float32"),
+        (None, "int8", "bfloat16", "takes bfloat16"),
+        (None, "int8_if_faster", "bfloat16", "takes bfloat16"),
+    ],
+)
+def test_int8_is_taken_only_when_asked_for_and_only_on_a_cpu(
+    flags, asked, taken, note, monkeypatch
+):
+    monkeypatch.setattr(devices, "cpu_info", lambda: flags or "avx512_vnni")
+    with jax.default_device("cpu") if flags else gpus():
+        said = devices.precision_note(asked)
+        assert devices.resolve_precision(asked) == taken
+    assert note in said if note else said is None
+
+
 def test_the_allocator_is_tuned_only_on_a_cpu_and_can_be_left_alone(monkeypatch):
     tuned = []
     monkeypatch.setattr(process, "_keep_freed_memory", lambda: tuned.append(True))
