@@ -21,9 +21,14 @@ def prepare_process() -> None:
         compile_separately()
     else:
         compilation_cache.enable()
-    wanted = os.environ.get("IMGCLS_TUNE_ALLOCATOR") != "0" and platform.libc_ver()[0] == "glibc"
-    if wanted and _is_on_cpu():
+    if _may_tune_allocator():
         _keep_freed_memory()
+
+
+def release_free_memory() -> None:
+    """Hand back to the system what the compiler has freed, which the allocator would keep."""
+    if _may_tune_allocator():
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def compile_separately() -> None:
@@ -36,6 +41,11 @@ def compile_separately() -> None:
     if flag not in flags:
         os.environ["XLA_FLAGS"] = f"{flags} {flag}".strip()
     jax.config.update("jax_enable_compilation_cache", False)  # XLA may have read its flags already
+
+
+def _may_tune_allocator() -> bool:
+    wanted = os.environ.get("IMGCLS_TUNE_ALLOCATOR") != "0" and platform.libc_ver()[0] == "glibc"
+    return wanted and _is_on_cpu()
 
 
 def _is_on_cpu() -> bool:

@@ -9,13 +9,14 @@ import jax
 import numpy as np
 
 from imgcls_jax.errors import NotFinite
-from imgcls_jax.runtime import cluster, devices
+from imgcls_jax.runtime import cluster, devices, process
 from imgcls_jax.training.loader import choose_loader
 from imgcls_jax.training.multi_step import STEPS_PER_NORM, Data, MultiStep, Totals
 from imgcls_jax.training.state import TrainState
 from imgcls_jax.training.trainer import Trainer
 
 SECONDS_PER_CALL = 0.5  # long enough to hide dispatch, short enough for the progress bar and Ctrl-C
+LARGE_SCRATCH = 2**26  # bytes. On a CPU, each call that waits in the queue holds its own.
 STATE_COPIES = 4  # the weights' gradients, and checkpoints that wait to be written
 
 Sums = dict[str, float]
@@ -34,6 +35,8 @@ class EpochRunner:
         )
         self._labels = cluster.replicate(trainer.labels)
         self._take_steps = self.calls.compiled(self.loader.pick)
+        self._is_compiled = False
+        self._queues = devices.target().accelerator or self.calls.scratch_bytes < LARGE_SCRATCH
 
     def room(self) -> int:
         """How many more bytes of images may stay on a device, with enough left over to train."""
@@ -66,7 +69,12 @@ class EpochRunner:
                 count = min(self._steps_per_call - late, stop - position)
                 data = Data(images, self._labels, placed_order)
                 state, totals = self._take_steps(state, totals, data, count)
+                if not self._is_compiled:
+                    self._is_compiled = True
+                    process.release_free_memory()
                 # Wait only for the call before this one, so that the device always has work queued.
+                if not self._queues:
+                    previous, previous_count = totals, count
                 _check_finite(previous)
                 started, clock = clock, time.perf_counter()
                 paused = self._agree(previous_count / (clock - started), should_pause(step))
