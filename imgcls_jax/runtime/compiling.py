@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 import jax
-from jax.extend.core import JaxprEqn
+from jax.extend.core import JaxprEqn, Var
 from jax.interpreters.mlir import make_ir_context
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
@@ -30,7 +30,7 @@ def jit(function: Function, precision: Precision = "float32", **options: Any) ->
     """`jax.jit`, with the options that suit the target. They count only on the outermost call."""
     flags = {"xla_cpu_prefer_vector_width": 512} if devices.cpu_has("avx512f") else {}
     if _takes_onednn() and devices.resolve_precision(precision) == "float32":
-        function, flags = rewritten(_add_barrier, function), flags | ONEDNN
+        function, flags = rewritten(partial(_add_barrier, {}), function), flags | ONEDNN
     return jax.jit(function, compiler_options=flags, **options)
 
 
@@ -56,8 +56,20 @@ def _takes_onednn() -> bool:
     return devices.cpu_has("avx2") and not devices.target().accelerator
 
 
-def _add_barrier(equation: JaxprEqn) -> JaxprEqn:
-    if equation.primitive not in PRODUCTS:
+def _add_barrier(products: dict[Var, JaxprEqn], equation: JaxprEqn) -> JaxprEqn:
+    """JAX writes a dense layer's gradient as a product and a transpose, which XLA turns into one
+    product. So such a transpose takes its product afresh, with a barrier after the two."""
+    if equation.primitive in PRODUCTS:
+        product = products[equation.outvars[0]] = equation
+    elif equation.primitive is jax.lax.transpose_p and equation.params["permutation"] == (1, 0):
+        if not isinstance(operand := equation.invars[0], Var) or operand not in products:
+            return equation
+        product = products[operand]
+    else:
         return equation
-    product = partial(equation.primitive.bind, **equation.params)
-    return as_call_of(lambda *operands: jax.lax.optimization_barrier(product(*operands)), equation)
+
+    def compute(*operands: jax.Array) -> jax.Array:
+        result = product.primitive.bind(*operands, **product.params)
+        return jax.lax.optimization_barrier(result if product is equation else result.T)
+
+    return as_call_of(compute, equation.replace(invars=product.invars))
