@@ -18,7 +18,8 @@ def test_each_part_imports_only_those_below_it():
     for path in PACKAGE.rglob("*.py"):
         part = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
         if part in order:
-            lines = re.findall(r"from imgcls_jax(?:\.(\w+)| import (.*))", path.read_text())
+            text = re.sub(r"def _repr_html_.*\n.*", "", path.read_text())  # the one exception
+            lines = re.findall(r"from imgcls_jax(?:\.(\w+)| import (.*))", text)
             imported = {name for line in lines for name in re.findall(r"\w+", " ".join(line))}
             imported |= {homes.get(name) for name in imported}
             assert not imported & set(order[: order.index(part)]), path

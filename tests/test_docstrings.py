@@ -4,6 +4,7 @@ import ast
 import dataclasses
 import inspect
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -12,18 +13,15 @@ import imgcls_jax
 
 ROOT = Path(__file__).parents[1]
 SCRIPTS = sorted((ROOT / "experiments").glob("*.py"))
+REFERENCE = runpy.run_path(str(ROOT / "docs/make_reference.py"))
+PUBLIC = dict.fromkeys(x for *_, x in REFERENCE["public"](imgcls_jax) if hasattr(x, "__name__"))
 
 
-def public(module):
-    own = [x for x in vars(module).values() if getattr(x, "__module__", "") == module.__name__]
-    for value in [getattr(module, name) for name in getattr(module, "__all__", ())] or own:
-        if inspect.ismodule(value):
-            yield from public(value)
-        elif not getattr(value, "__name__", "_").startswith("_"):
-            yield value
+def test_the_reference_is_current():
+    assert (ROOT / "docs/reference.md").read_text() == REFERENCE["page"](), "Write it again."
 
 
-@pytest.mark.parametrize("value", dict.fromkeys(public(imgcls_jax)), ids=lambda x: x.__name__)
+@pytest.mark.parametrize("value", PUBLIC, ids=lambda x: x.__name__)
 def test_a_public_name_explains_its_arguments_and_result(value):
     text = ast.get_docstring(ast.parse(inspect.getsource(value)).body[0])
     assert text

@@ -23,7 +23,11 @@ def imgcls(args: list[str] | None = None) -> None:
     about = "Train on your images; score, compare and use saved runs; look at, audit and pack data."
     given = sys.argv[1:] if args is None else args
     with plain_errors():
-        if given[:1] == ["train"]:  # its flags are an experiment's, which take JAX to describe
+        if given == ["--version"]:
+            from importlib.metadata import version
+
+            print("imgcls-jax", version("imgcls-jax"))
+        elif given[:1] == ["train"]:  # its flags are an experiment's, which take JAX to describe
             from imgcls_jax.cli.pretrained import train
 
             train(given[1:])

@@ -105,6 +105,8 @@ class Predict(OnNewImages):
         samples = [x for x in map(Path, self.paths) if x.suffix in SUFFIXES and is_submission(x)]
         if sample := self.submission or (samples[0] if samples and len(self.paths) < 3 else None):
             self.fill_in(sample, [path for path in self.paths if Path(path) != sample])
+        elif self.probabilities:
+            raise UserError("--probabilities is for a submission. For more classes, use --top-k.")
         else:
             self.classify()
 

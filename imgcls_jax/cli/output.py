@@ -6,7 +6,7 @@ import os
 import sys
 import sysconfig
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stderr
 from itertools import dropwhile
 from pathlib import Path
@@ -20,7 +20,9 @@ from imgcls_jax.runtime import terminal
 from imgcls_jax.runtime.text import csv_line
 
 
-def parse(spec: Any, args: list[str] | None = None, **options: Any) -> Any:
+def parse(
+    spec: Any, args: list[str] | None = None, other_names: Mapping[str, str] = {}, **options: Any
+) -> Any:
     """`tyro.cli`, with its panel about a mistake cut down to the cause and the suggestion."""
     options.setdefault("description", sys.modules["__main__"].__doc__)
     style = (tyro.conf.OmitArgPrefixes, tyro.conf.FlagCreatePairsOff)
@@ -30,7 +32,7 @@ def parse(spec: Any, args: list[str] | None = None, **options: Any) -> Any:
     except SystemExit as stop:
         if not stop.code:
             raise
-    raise UserError(flag_errors.shorten(panel.getvalue()))
+    raise UserError(flag_errors.shorten(panel.getvalue(), other_names))
 
 
 def report(result: Any, as_text: Callable[[Any], str], as_json: bool) -> None:
@@ -51,9 +53,12 @@ def print_rows(rows: Iterable[dict[str, object]], as_json: bool) -> None:
 def plain_errors() -> Iterator[None]:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # a redirected CSV is the same in every locale
+    exceptions_in_a_notebook = BaseException if terminal.in_notebook() else ()
     try:
         with memory_explained("Close other programs, or use a smaller --image-size."):
             yield
+    except exceptions_in_a_notebook:  # where an exit would only confuse
+        raise
     except BrokenPipeError:  # the reader, such as `head`, has all that it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)

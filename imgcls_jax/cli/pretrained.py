@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import tyro
 
 from imgcls_jax.cli.commands import Data
+from imgcls_jax.cli.flag_errors import OTHER_NAMES
 from imgcls_jax.cli.output import parse
 from imgcls_jax.cli.recipes import finetune, linear_probe
 from imgcls_jax.cli.train import Flags, execute
@@ -37,7 +38,14 @@ class Request(Experiment):
 def train(args: list[str]) -> None:
     for recipe in (linear_probe, finetune):  # the flags' defaults are the chosen recipe's
         defaults = Request(**vars(recipe.experiment) | {"data": tyro.MISSING})
-        flags = parse(Flags, args, default=Flags(defaults), prog="imgcls train", description=ABOUT)
+        flags = parse(
+            Flags,
+            args,
+            OTHER_NAMES,
+            default=Flags(defaults),
+            prog="imgcls train",
+            description=ABOUT,
+        )
         request = flags.experiment
         if not request.finetune:
             break

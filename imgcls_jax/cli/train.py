@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from imgcls_jax.cli.flag_errors import OTHER_NAMES
 from imgcls_jax.cli.output import parse, plain_errors, report
 from imgcls_jax.errors import Interrupted, UserError
 from imgcls_jax.experiment import Experiment
@@ -66,10 +67,10 @@ def main_comparison(
 
 
 def _main(defaults: Flags, variants: Variants, args: list[str] | None, script: Path | None) -> None:
-    if args is None and Path(sys.argv[0]).stem.endswith("kernel_launcher"):
+    if args is None and terminal.in_notebook():
         args = []  # in a notebook, the command line is the kernel's
     with plain_errors():
-        execute(parse(Flags, args, default=defaults), variants, args, script)
+        execute(parse(Flags, args, OTHER_NAMES, default=defaults), variants, args, script)
 
 
 def execute(flags: Flags, variants: Variants, args: list[str] | None, script: Path | None) -> None:

@@ -59,6 +59,11 @@ class Dataset:
     remarks: dict[str, int]  # how many images `decode` has said each thing of
     bits: int | None  # that 16-bit files use, if there are any
 
+    def _repr_html_(self) -> str:
+        from imgcls_jax.reports.notebook import of_dataset
+
+        return of_dataset(self)
+
     def __len__(self) -> int:
         return len(self.rows)
 

@@ -21,6 +21,7 @@ from imgcls_jax.data.formats import (
     tfrecord,
 )
 from imgcls_jax.data.formats.choosing import choose_table, held_out_labels
+from imgcls_jax.data.formats.published import did_you_mean
 from imgcls_jax.data.source import Example, Source, some_of, split_named
 from imgcls_jax.errors import UserError
 from imgcls_jax.options import ReadOptions
@@ -60,7 +61,8 @@ def _matches(pattern: Path) -> tuple[Path, list[Path]]:
     matches = glob.glob(str(pattern.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
     paths = sorted(root / match for match in matches if not walking.is_clutter(Path(match).name))
     if not (paths := [path for path in paths if not path.is_dir()]):
-        raise UserError(f"Nothing is at {pattern}. Check the path.")
+        hint = did_you_mean(pattern.relative_to(root).parts[0], root)
+        raise UserError(f"Nothing is at {pattern}. {hint}Check the path.")
     return root, paths
 
 

@@ -20,7 +20,8 @@ from imgcls_jax.evaluation.selection import is_scored_as_recorded, unseen_test_s
 from imgcls_jax.evaluation.tta import tta_logits
 from imgcls_jax.inference.batches import Classify, Logits, compute_logits, map_logits
 from imgcls_jax.options import TTA, ReadOptions
-from imgcls_jax.run_folder.run import Run, load_as_stored
+from imgcls_jax.run_folder.reading import load_as_stored
+from imgcls_jax.run_folder.run import Run
 from imgcls_jax.runtime import terminal
 
 MOST_LOGITS_KEPT = 2**22  # the AUC needs them twice. Any more are computed again, and not stored.
@@ -40,6 +41,11 @@ class Evaluation(Outcome):
     def logits(self) -> Logits:
         """Of every image. They are computed only when asked for, since they can be large."""
         return compute_logits(self.classify, self.dataset)
+
+    def _repr_html_(self) -> str:
+        from imgcls_jax.reports.notebook import of_evaluation
+
+        return of_evaluation(self)
 
     def summary(self) -> dict[str, Any]:
         """The figures that `imgcls evaluate --json` prints."""

@@ -14,7 +14,8 @@ from imgcls_jax.data.source import Example, Problem, Source, refuse_or_skip, say
 from imgcls_jax.errors import UserError
 from imgcls_jax.inference.batches import Classify, inference_batch_size, padded_batches
 from imgcls_jax.options import ReadOptions
-from imgcls_jax.run_folder.run import Run, decoding_of
+from imgcls_jax.run_folder.reading import decoding_of
+from imgcls_jax.run_folder.run import Run
 
 Output = tuple[str, np.ndarray, np.ndarray]  # an image's id, its pixels, and what was computed
 

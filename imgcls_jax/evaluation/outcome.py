@@ -94,6 +94,10 @@ class Outcome:
             for index, name in enumerate(names)
         ]
 
+    def hardest(self, count: int) -> Int[np.ndarray, " count"]:
+        """The places of the images with the highest loss, the highest first."""
+        return np.argsort(-self.losses, kind="stable")[:count]
+
     def most_confused(self, count: int) -> list[tuple[int, int, int]]:
         """(true class, predicted class, images), commonest first."""
         pairs = np.column_stack([self.dataset.labels, self.predictions])

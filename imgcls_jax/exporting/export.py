@@ -14,7 +14,8 @@ from jaxtyping import Array
 from imgcls_jax.errors import UserError
 from imgcls_jax.inference.fitting import fitted
 from imgcls_jax.inference.graph import export_portably
-from imgcls_jax.run_folder.run import Run, decoding_of
+from imgcls_jax.run_folder.reading import decoding_of
+from imgcls_jax.run_folder.run import Run
 from imgcls_jax.runtime import files
 
 

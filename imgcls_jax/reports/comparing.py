@@ -29,6 +29,12 @@ def comparison_text(result: dict[str, Any]) -> str:
     Returns:
         A table, and a line for each group on whether its gap is more than seed noise.
     """
+    rows, notes = comparison_parts(result)
+    return "\n".join([table(rows), "", *notes]).rstrip()
+
+
+def comparison_parts(result: dict[str, Any]) -> tuple[list[list[Any]], list[str]]:
+    """The rows of its table, and the lines below it."""
     groups = result["groups"]
     header = ["", "Runs", "Validation", "95% interval", "Test", "95% interval", "Score"]
     rows = [
@@ -41,12 +47,12 @@ def comparison_text(result: dict[str, Any]) -> str:
         ]
         for group in groups
     ]
-    lines = [table([header, *rows]), ""]
+    lines = []
     for group in groups if len(groups) > 1 else ():
         rivals = [other for other in groups if other["test_set"] == group["test_set"]]
         verdict = _verdict(group, rivals[0]) if len(rivals) > 1 else "alone on its test set"
         lines += [f"{rank_label(group, groups)}: {group_label(group)}", f"    {verdict}"]
-    return "\n".join([*lines, *(f"Caution: {text}" for text in result["cautions"])]).rstrip()
+    return [header, *rows], [*lines, *(f"Caution: {text}" for text in result["cautions"])]
 
 
 def _accuracy(summary: dict[str, Any] | None) -> tuple[str, str]:

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.ticker import EngFormatter, NullFormatter
 
 from imgcls_jax.data.dataset import Dataset
-from imgcls_jax.reports.drawing import BLUE, drawable, figure, image_grid
+from imgcls_jax.reports.drawing import BLUE, class_labels, drawable, figure, image_grid
 
 CAPTION_WIDTH = 18
 MOST_BARS = 100
@@ -21,7 +21,7 @@ def pick(count: int, among: int) -> np.ndarray:
 
 def samples(path: Path, dataset: Dataset) -> None:
     chosen = pick(50, len(dataset))
-    names = [*drawable(dataset.class_names, CAPTION_WIDTH), "no label"]  # UNLABELLED is -1
+    names = [*class_labels(dataset.class_names, CAPTION_WIDTH), "no label"]  # UNLABELLED is -1
     captions = [names[label] for label in dataset.labels[chosen]]
     title = f"{len(chosen)} of {len(dataset):,} images"
     image_grid(path, title, dataset.images(chosen), captions, columns=10)
@@ -31,23 +31,23 @@ def one_class(path: Path, dataset: Dataset, label: int) -> None:
     members = np.flatnonzero(dataset.labels == label)
     chosen = members[pick(40, len(members))]
     ends = [id.rpartition("/")[2] for id in dataset.ids[chosen]]
-    title = f"{drawable(dataset.class_names)[label]}: {len(chosen)} of {len(members):,} images"
+    title = f"{class_labels(dataset.class_names)[label]}: {len(chosen)} of {len(members):,} images"
     image_grid(path, title, dataset.images(chosen), drawable(ends, CAPTION_WIDTH))
 
 
 def class_counts(path: Path, dataset: Dataset) -> None:
     counts = np.array(list(dataset.class_counts().values()))
-    class_bars(path, "Images by class", dataset.class_names, counts, "{:,.0f}")
+    class_bars(path, "Images by class", class_labels(dataset.class_names), counts, "{:,.0f}")
 
 
 def class_bars(
-    path: Path, title: str, class_names: Sequence[str], values: np.ndarray, form: str
+    path: Path, title: str, labels: Sequence[str], values: np.ndarray, form: str
 ) -> None:
     """A bar a class, in columns of 50. Of more than 100 classes, the lowest."""
     shown = np.sort(np.argsort(values, kind="stable")[:MOST_BARS])
     if len(shown) < len(values):
         title += f": the lowest {len(shown)} of {len(values):,}"
-    names = np.array(drawable(class_names), object)
+    names = np.array(labels, object)
     columns = np.array_split(shown, math.ceil(len(shown) / 50))
     size = 5.5 * len(columns), 0.8 + 0.2 * len(columns[0])
     with figure(path, *size, names[shown].tolist()) as drawing:

@@ -10,15 +10,14 @@ from typing import Any
 
 import matplotlib
 import numpy as np
-from matplotlib import font_manager, ft2font
 from matplotlib.figure import Figure
 from rich.cells import cell_len, chop_cells
 
-from imgcls_jax.runtime import files
+from imgcls_jax.reports.fonts import DEFAULT_FONT, advice, font_for
+from imgcls_jax.runtime import files, terminal
 from imgcls_jax.runtime.terminal import printable
 
 BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#007a55", "#c8380a"
-DEFAULT_FONT = "DejaVu Sans"
 
 
 @contextmanager
@@ -26,7 +25,7 @@ def figure(
     path: Path, width: float, height: float, names: Sequence[str] = (), layout: Any = "constrained"
 ) -> Iterator[Figure]:
     """Draw, in fonts that cover `names`, and save. Sizes are inches."""
-    fonts = {_font_for(letter) for name in names for letter in name} - {None, DEFAULT_FONT}
+    fonts = {font_for(letter) for name in names for letter in name} - {None, DEFAULT_FONT}
     style: Any = {
         "font.family": [DEFAULT_FONT, *sorted(filter(None, fonts))],
         "font.size": 9,
@@ -42,17 +41,43 @@ def figure(
             drawing.savefig(draft, dpi=100, pil_kwargs={"compress_level": 3})
 
 
-def drawable(class_names: Sequence[str], width: int = 28) -> list[str]:
-    """Names cut to `width`. One that no installed font covers, or that is cut to the same text as
-    another, is known by its place in the class list."""
-    names = [_shorten(printable(name).replace("\n", " "), width) for name in class_names]
-    uses = Counter(names)
-    for place, name in enumerate(names):
-        if not all(map(_font_for, name)):
-            names[place] = f"class #{place}"
-        elif uses[name] > 1:
-            names[place] = _shorten(f"#{place} {name}", width)
-    return names
+def drawable(texts: Sequence[str], width: int = 28) -> list[str]:
+    """Texts cut to `width`, with a ? for each letter that no installed font has."""
+    texts = [_shorten(_one_line(text), width) for text in texts]
+    if note := advice(texts):
+        _say_once(note)
+    return ["".join(x if font_for(x) else "?" for x in text) for text in texts]
+
+
+def class_labels(class_names: Sequence[str], width: int = 28) -> list[str]:
+    """As `drawable`. A name that would not be known again gets its place in the class list."""
+    labels = drawable(class_names, width)
+    uses, numbered = Counter(labels), _without_a_font(class_names)
+    for place, label in enumerate(labels):
+        if place in numbered:
+            labels[place] = f"class #{place}"
+        elif uses[label] > 1:
+            labels[place] = _shorten(f"#{place} {label}", width)
+    return labels
+
+
+def class_key(class_names: Sequence[str]) -> str:
+    """Which class each number in a figure stands for. Nothing, if every name can be drawn."""
+    names = _without_a_font(class_names)
+    key = ", ".join(f"#{place} is {name}" for place, name in names.items())
+    return key and f"In figures, class {key}.\n{advice(names.values())}"
+
+
+def _without_a_font(class_names: Sequence[str]) -> dict[int, str]:
+    names = enumerate(map(_one_line, class_names))
+    return {place: name for place, name in names if not all(map(font_for, name))}
+
+
+def _one_line(text: str) -> str:
+    return printable(text).replace("\n", " ")
+
+
+_say_once = cache(terminal.say)
 
 
 def image_grid(
@@ -95,28 +120,3 @@ def _shorten(name: str, width: int) -> str:
         return name
     half = (width - 1) // 2
     return f"{chop_cells(name, half)[0]}…{chop_cells(name[::-1], half)[0][::-1]}"
-
-
-@cache
-def _font_for(letter: str) -> str | None:
-    if letter == "\n":
-        return DEFAULT_FONT
-    fonts = _installed_fonts().items()
-    return next((name for name, path in fonts if ord(letter) in _letters_of(path)), None)
-
-
-@cache
-def _installed_fonts() -> dict[str, str]:
-    """The file of each regular face, the default font first."""
-    fonts = [x for x in font_manager.fontManager.ttflist if (x.weight, x.style) == (400, "normal")]
-    fonts.sort(key=lambda font: (font.name != DEFAULT_FONT, "Sans" not in font.name, font.name))
-    # "Last Resort" has a placeholder box for every letter.
-    return {font.name: font.fname for font in fonts if not font.name.startswith("Last Resort")}
-
-
-@cache
-def _letters_of(path: str) -> frozenset[int]:
-    try:
-        return frozenset(ft2font.FT2Font(path).get_charmap())
-    except (OSError, RuntimeError):  # removed since matplotlib listed it
-        return frozenset()

@@ -10,6 +10,7 @@ from imgcls_jax.data.image import open_image
 from imgcls_jax.data.source import Problem, list_problems
 from imgcls_jax.errors import UserError
 from imgcls_jax.reports import data_figures
+from imgcls_jax.reports.drawing import class_key
 from imgcls_jax.runtime import files
 from imgcls_jax.runtime.text import table
 
@@ -67,8 +68,8 @@ def inspection_text(facts: dict[str, Any]) -> str:
         f"Unlabelled: {facts['unlabelled']:,}\n"
         f"Repeats:    {facts['repeats']:,} exact copies of another image\n"
         f"Bad inputs: {len(problems):,}{list_problems(problems)}\n"
-        f"Figures:    {facts['figures']}"
-    )
+        f"Figures:    {facts['figures']}\n{class_key(list(names))}"
+    ).rstrip()
 
 
 def _pixel_histogram(dataset: Dataset) -> np.ndarray:

@@ -12,6 +12,7 @@ from imgcls_jax.evaluation.evaluate import Evaluation
 from imgcls_jax.evaluation.explain import explain_image
 from imgcls_jax.inference.batches import inference_batch_size
 from imgcls_jax.reports import data_figures, run_figures, tables
+from imgcls_jax.reports.drawing import class_key
 from imgcls_jax.reports.explanations import draw_explanations
 from imgcls_jax.run_folder.run import Run
 from imgcls_jax.runtime import files
@@ -21,7 +22,7 @@ def write_report(
     run: Run, train: Dataset, evaluation: Evaluation, augment: Augmentation | None
 ) -> None:
     folder = run.folder / "figures"
-    hardest = np.argsort(-evaluation.losses, kind="stable")[:16]
+    hardest = evaluation.hardest(16)
     run_figures.curves(folder / "curves.png", run.history, evaluation.best_epoch)
     run_figures.class_accuracy(folder / "class_accuracy.png", evaluation)
     run_figures.confusion(folder / "confusion.png", evaluation)
@@ -43,6 +44,8 @@ def write_report(
     template = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
     page = jinja2.Template(template, autoescape=True).render(
         config=run.config,
+        settings=tables.setting_rows(run.config),
+        key=class_key(names),
         overlap=tables.overlap_note(run.config),
         baseline=tables.baseline_note(summary),
         uncertainty=tables.uncertainty_note(summary),

@@ -22,6 +22,7 @@ from imgcls_jax.reports.drawing import (
     GREEN,
     ORANGE,
     RED,
+    class_labels,
     drawable,
     figure,
     image_grid,
@@ -54,9 +55,11 @@ def curves(path: Path, history: list[dict[str, float]], best_epoch: int) -> None
 
 
 def class_accuracy(path: Path, outcome: Outcome) -> None:
-    rows = [row for row in outcome.by_class() if row["images"]]
-    accuracies = np.array([row["accuracy"] for row in rows])
-    class_bars(path, "Test accuracy by class", [row["class"] for row in rows], accuracies, "{:.1%}")
+    pairs = zip(class_labels(outcome.dataset.class_names), outcome.by_class(), strict=True)
+    names, accuracies = zip(
+        *((x, row["accuracy"]) for x, row in pairs if row["images"]), strict=True
+    )
+    class_bars(path, "Test accuracy by class", names, np.array(accuracies), "{:.1%}")
 
 
 def confusion(path: Path, outcome: Outcome) -> None:
@@ -68,7 +71,7 @@ def confusion(path: Path, outcome: Outcome) -> None:
         [np.bincount(predictions[labels == i], minlength=total)[shown] for i in shown]
     )
     shares = counts / np.bincount(labels, minlength=total)[shown, None].clip(1)
-    names = np.array(drawable(outcome.dataset.class_names), object)[shown].tolist()
+    names = np.array(class_labels(outcome.dataset.class_names), object)[shown].tolist()
     few = len(shown) <= 20
     side = 2.8 + 0.08 * max(map(cell_len, names)) + len(shown) * (0.3 if few else 0.09)
     with figure(path, side + 0.8, side, names) as drawing:
@@ -119,7 +122,7 @@ def probabilities(path: Path, outcome: Evaluation) -> None:
     size = inference_batch_size(outcome.dataset.image_shape, len(outcome.dataset))  # as compiled
     values = softmax(compute_logits(outcome.classify, outcome.dataset.images(chosen), size)[0])
     likeliest = np.argsort(-values)[:10]
-    names, label = drawable(outcome.dataset.class_names), outcome.dataset.labels[index]
+    names, label = class_labels(outcome.dataset.class_names), outcome.dataset.labels[index]
     with figure(path, 8, 2.8, names) as drawing:
         picture, axes = drawing.subplots(1, 2, width_ratios=(1, 1.5))
         show_image(picture, outcome.dataset.images(chosen)[0])
@@ -145,7 +148,7 @@ def augmented_samples(path: Path, train: Dataset, augment: Augmentation) -> None
 
 
 def _prediction_grid(path: Path, title: str, outcome: Outcome, chosen: np.ndarray) -> None:
-    names = drawable(outcome.dataset.class_names, CAPTION_WIDTH - 4)
+    names = class_labels(outcome.dataset.class_names, CAPTION_WIDTH - 4)
     captions, colours = [], []
     for index in chosen:
         predicted, true = outcome.predictions[index], outcome.dataset.labels[index]

@@ -1,5 +1,6 @@
 """Results as plain text."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -85,6 +86,21 @@ def class_rows(result: dict[str, Any]) -> list[tuple[str, ...]]:
         for row in result["by_class"]
     ]
     return [("Class", "Images", "Accuracy (recall)", "Precision"), *rows]
+
+
+def setting_rows(config: dict[str, Any]) -> list[tuple[str, str]]:
+    """Those that are set, with each function under the name that a script calls it by."""
+    settings = {name: x for name, x in config["settings"].items() if name != "reading"}
+    rows = []
+    for name, value in (settings | config["settings"]["reading"]).items():
+        text = str(value)
+        if name in ("augment", "optimizer"):  # these are joined together by private functions
+            text = re.sub(r"['\"\\]|(?<![\w*/])_(?=\w+\()", "", text).replace(
+                "in_turn(", "compose("
+            )
+        if value is not None and text not in ("", "[]", "{}", "False"):
+            rows.append((name, text.replace("<lambda>", "a function in the script")))
+    return rows
 
 
 def result_text(result: dict[str, Any]) -> str:

@@ -17,7 +17,7 @@ from imgcls_jax.errors import UserError
 from imgcls_jax.experiment import Experiment
 from imgcls_jax.inference.graph import Graph
 from imgcls_jax.models.named import source_of
-from imgcls_jax.run_folder.run import FORMAT_VERSION
+from imgcls_jax.run_folder.reading import FORMAT_VERSION
 from imgcls_jax.runtime import cluster, devices
 
 BOOKKEEPING = ("checkpoint_minutes", "on_epoch")  # settings that change no result

@@ -14,27 +14,27 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Float, Shaped, UInt8
 
-from imgcls_jax.data.dataset import Dataset
-from imgcls_jax.data.decode import BANDS
-from imgcls_jax.data.loading import load_unchecked
-from imgcls_jax.data.record import SPLIT, Record, read_record
+from imgcls_jax.data.record import Record
 from imgcls_jax.errors import UserError
 from imgcls_jax.inference.batches import compute_logits
 from imgcls_jax.inference.embedding import load_embedder
 from imgcls_jax.inference.fitting import fitted
-from imgcls_jax.inference.graph import Forward, Graph, load_graph, unwrap
+from imgcls_jax.inference.graph import Forward, Graph, load_graph
 from imgcls_jax.options import Fit, ReadOptions
-from imgcls_jax.run_folder import checkpoints, schemas
+from imgcls_jax.run_folder import checkpoints
+from imgcls_jax.run_folder.reading import (
+    CHECKPOINTS,
+    CONFIG,
+    GRAPH,
+    WRAPPED_GRAPH,
+    fit_of,
+    read_config,
+    read_graph,
+    read_result,
+    read_split,
+    read_trained,
+)
 from imgcls_jax.runtime import files
-
-FORMAT_VERSION = 3
-
-CONFIG = "config.json"
-GRAPH = "graph.stablehlo"
-WRAPPED_GRAPH = "graph.jaxexport"
-CHECKPOINTS = "checkpoints"
-METRICS = "metrics.csv"
-RESULT = "result.json"
 
 _used: ContextVar[set[Path] | None] = ContextVar("used", default=None)
 
@@ -96,7 +96,7 @@ class Run:
     @property
     def fit(self) -> Fit:
         """How an image of another shape gets `image_shape`: "stretch", "crop" or "pad"."""
-        return _fit_of(self.config)
+        return fit_of(self.config)
 
     @property
     def result(self) -> dict[str, Any]:
@@ -209,7 +209,7 @@ class Run:
         """The stored StableHLO module, and how to call it."""
         path = self.folder / (GRAPH if "graph" in self.config else WRAPPED_GRAPH)
         try:
-            graph = _read_graph(path, self.config.get("graph"))
+            graph = read_graph(path, self.config.get("graph"))
             takes, gives = graph.shapes()
         except PermissionError:
             raise
@@ -225,6 +225,11 @@ class Run:
             cause = f"it names {count} classes, but the model has {gives[-1]} outputs"
             raise files.damaged(self.folder / CONFIG, cause)
         return graph
+
+    def _repr_html_(self) -> str:
+        from imgcls_jax.reports.notebook import of_run
+
+        return of_run(self)
 
     def _note_use(self) -> None:
         if (used := _used.get()) is not None:
@@ -276,87 +281,3 @@ def noting_runs() -> Iterator[set[Path]]:
         yield used
     finally:
         _used.reset(token)
-
-
-def load_as_stored(
-    config: dict[str, Any], data: str | Path, reading: ReadOptions, *, download: bool = True
-) -> Dataset:
-    """`data`, unchecked, with the pixels that the run of `config` takes."""
-    shape, (bits, has_alpha) = config["preprocessing"]["image_shape"], decoding_of(config)
-    dataset = load_unchecked(
-        data, reading, tuple(shape), bits, fit=_fit_of(config), download=download
-    )
-    return replace(dataset, remarks=dataset.remarks | {BANDS: 0}) if has_alpha else dataset
-
-
-def decoding_of(config: dict[str, Any]) -> tuple[int | None, bool]:
-    """The depth of 16-bit files, and whether an array's second or fourth band is transparency."""
-    stored = {"bits": 16, "last_band_is_alpha": True} | config["preprocessing"]  # before format 3
-    return stored["bits"], bool(stored["last_band_is_alpha"])
-
-
-def _fit_of(config: dict[str, Any]) -> Fit:
-    return config["preprocessing"].get("fit", "stretch")
-
-
-def _read_graph(path: Path, described: dict[str, Any] | None) -> Graph:
-    if not described:
-        return unwrap(path.read_bytes())
-    arguments, platforms = tuple(described["arguments"]), tuple(described["platforms"])
-    graph = Graph(path.read_bytes(), arguments, platforms, described["calling_convention"])
-    if graph.describe()["sha256"] != described["sha256"]:
-        raise ValueError("its checksum is wrong")
-    return graph
-
-
-def read_result(folder: Path, progress: checkpoints.Progress) -> dict[str, Any]:
-    result = files.read_json(folder / RESULT, schemas.Result)
-    if result["best_epoch"] != (progress.best or {}).get("epoch"):
-        raise UserError(f"{folder / RESULT} is not of these checkpoints. --resume writes it anew.")
-    return result
-
-
-def read_split(folder: Path, progress: checkpoints.Progress) -> Record:
-    record = read_record(folder)
-    if progress.split not in (None, digest_of_split(record)):
-        raise files.damaged(folder / SPLIT, "the checkpoints were trained on other images")
-    return record
-
-
-def digest_of_split(record: Record) -> str:
-    parts = record["train"], record["validation"], record["test"]
-    return files.digest_of("/".join(map("".join, parts)).encode(errors="replace"))
-
-
-def read_trained(folder: Path) -> checkpoints.Progress:
-    progress = checkpoints.read_progress(folder / CHECKPOINTS)
-    if not (progress and progress.best):
-        if (folder / RESULT).exists():
-            raise UserError(f"{folder} has lost its checkpoints. Restore them from a copy.")
-        raise UserError(f"{folder} stopped within its first epoch. Go on with --resume.")
-    return progress
-
-
-def runs_inside(folder: Path) -> list[Path]:
-    """Those of a series or a sweep, or all of one script's."""
-    return sorted(config.parent for config in folder.glob(f"*/{CONFIG}"))
-
-
-def read_config(folder: Path) -> dict[str, Any]:
-    if not (folder / CONFIG).is_file():
-        found = runs_inside(folder)
-        hint = f"Did you mean {found[-1]}?" if found else "Give one like runs/NAME/TIME."
-        raise UserError(f"{folder} is not a run folder: it has no {CONFIG}. {hint}")
-    config = files.read_json(folder / CONFIG, schemas.Version)
-    version = config.get("format_version")
-    if version is None:
-        raise UserError(f"{folder / CONFIG} is not from an imgcls-jax run.")
-    if version not in range(1, FORMAT_VERSION + 1):
-        raise UserError(
-            f"{folder} has format version {version}, and this imgcls-jax reads versions "
-            f"1 to {FORMAT_VERSION}. Upgrade it."
-        )
-    files.validated(config, schemas.Config, folder / CONFIG)
-    if len(set(config["class_names"])) < len(config["class_names"]):
-        raise files.damaged(folder / CONFIG, "it names a class twice")
-    return config

@@ -11,7 +11,7 @@ from imgcls_jax.data.record import SPLIT, Record
 from imgcls_jax.errors import Interrupted, UserError
 from imgcls_jax.inference.graph import Graph
 from imgcls_jax.run_folder import checkpoints, held_out
-from imgcls_jax.run_folder.run import (
+from imgcls_jax.run_folder.reading import (
     CHECKPOINTS,
     CONFIG,
     GRAPH,

@@ -28,7 +28,9 @@ ONEDNN = {
 
 def jit(function: Function, precision: Precision = "float32", **options: Any) -> Any:
     """`jax.jit`, with the options that suit the target. They count only on the outermost call."""
-    flags = {"xla_cpu_prefer_vector_width": 512} if devices.cpu_has("avx512f") else {}
+    flags: dict[str, Any] = (
+        {"xla_cpu_prefer_vector_width": 512} if devices.cpu_has("avx512f") else {}
+    )
     if _takes_onednn() and devices.resolve_precision(precision) == "float32":
         function, flags = rewritten(partial(_add_barrier, {}), function), flags | ONEDNN
     return jax.jit(function, compiler_options=flags, **options)

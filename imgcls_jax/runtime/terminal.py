@@ -1,9 +1,11 @@
 """Progress and notes on standard error. Nothing printed is ever read as markup or control codes."""
 
 import re
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
@@ -17,6 +19,10 @@ _console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft
 def printable(text: str) -> str:
     """Spell out control codes, which a file or class name could use to rewrite the screen."""
     return _CONTROL_CODES.sub(lambda code: ascii(code[0])[1:-1], text)
+
+
+def in_notebook() -> bool:
+    return Path(sys.argv[0]).stem.endswith("kernel_launcher")
 
 
 def say(text: str) -> None:

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 
 from imgcls_jax.run_folder import checkpoints
 from imgcls_jax.run_folder.checkpoints import Progress, Row
-from imgcls_jax.run_folder.run import CHECKPOINTS, METRICS
+from imgcls_jax.run_folder.reading import CHECKPOINTS, METRICS
 from imgcls_jax.runtime import cluster, files
 from imgcls_jax.runtime.text import csv_line
 

@@ -10,10 +10,11 @@ from typing import Any, TypedDict
 
 from imgcls_jax.errors import UserError
 from imgcls_jax.evaluation.significance import p_value, summarise
+from imgcls_jax.reports import notebook
 from imgcls_jax.reports.series_figures import comparison
 from imgcls_jax.run_folder.checkpoints import Progress
 from imgcls_jax.run_folder.config import BOOKKEEPING, all_settings
-from imgcls_jax.run_folder.run import (
+from imgcls_jax.run_folder.reading import (
     CONFIG,
     METRICS,
     RESULT,
@@ -31,6 +32,15 @@ NO_TRAITS = ("seed", "fold", *BOOKKEEPING)
 class Comparison(TypedDict):
     groups: list[dict[str, Any]]
     cautions: list[str]
+
+
+class Shown(dict[str, Any]):
+    """A comparison, which a notebook shows as a table and a figure."""
+
+    histories: list  # of each run of each group
+
+    def _repr_html_(self) -> str:
+        return notebook.of_comparison(self, self.histories)
 
 
 @dataclass(frozen=True)
@@ -90,12 +100,12 @@ def compare(*folders: str | Path, out: str | Path | None = None) -> dict[str, An
             for place, (key, group) in enumerate(rivals.items())
         ]
     cautions = [f"{run} has no finished epoch." for run in found if run not in trained]
-    result = {"groups": rows, "cautions": cautions + _cautions(list(groups.values()))}
+    result = Shown(groups=rows, cautions=cautions + _cautions(list(groups.values())))
+    result.histories = [[entry.progress.history for entry in group] for group in groups.values()]
     if out:
-        histories = [[entry.progress.history for entry in group] for group in groups.values()]
         out = Path(out).expanduser()
         _check_replaceable(out)
-        comparison(out / "comparison.png", rows, histories)
+        comparison(out / "comparison.png", rows, result.histories)
         files.write_json(out / "comparison.json", result)
     return result
 

@@ -12,7 +12,13 @@ from imgcls_jax.experiment import Experiment
 from imgcls_jax.run_folder import checkpoints
 from imgcls_jax.run_folder.checkpoints import Progress
 from imgcls_jax.run_folder.config import differences, refuse_changes
-from imgcls_jax.run_folder.run import CHECKPOINTS, CONFIG, load_as_stored, read_config, read_split
+from imgcls_jax.run_folder.reading import (
+    CHECKPOINTS,
+    CONFIG,
+    load_as_stored,
+    read_config,
+    read_split,
+)
 from imgcls_jax.run_folder.writer import has_trained, say
 from imgcls_jax.runtime import cluster
 from imgcls_jax.training.fingerprint import PARTS, fingerprint

@@ -20,13 +20,8 @@ from imgcls_jax.reports import tables
 from imgcls_jax.run_folder import checkpoints, held_out, writer
 from imgcls_jax.run_folder.checkpoints import Progress
 from imgcls_jax.run_folder.config import check_processes_agree, make_config
-from imgcls_jax.run_folder.run import (
-    CHECKPOINTS,
-    RESULT,
-    Run,
-    digest_of_split,
-    open_run,
-)
+from imgcls_jax.run_folder.reading import CHECKPOINTS, RESULT, digest_of_split
+from imgcls_jax.run_folder.run import Run, open_run
 from imgcls_jax.runtime import cluster, devices, files, gpu_advice
 from imgcls_jax.runtime.process import prepare_process
 from imgcls_jax.training.fit import fit

@@ -9,7 +9,7 @@ from typing import Any
 from imgcls_jax.errors import UserError
 from imgcls_jax.experiment import Experiment
 from imgcls_jax.run_folder import writer
-from imgcls_jax.run_folder.run import CONFIG, runs_inside
+from imgcls_jax.run_folder.reading import CONFIG, runs_inside
 from imgcls_jax.runtime import cluster, files, terminal
 from imgcls_jax.workflows.checks import check_experiment
 from imgcls_jax.workflows.run import run

@@ -3,15 +3,20 @@
 import csv
 import json
 import re
+import tomllib
 import warnings
+from functools import partial
+from pathlib import Path
 
+import optax
 import pytest
 from helpers import COLOURS, python, tiny_experiment, write, write_photos
 
-from imgcls_jax import augment, main, run
+from imgcls_jax import UserError, augment, compare, evaluate, main, optimizers, run
 from imgcls_jax.cli import imgcls
 from imgcls_jax.data.loading import load_dataset
-from imgcls_jax.reports import drawing
+from imgcls_jax.reports import drawing, fonts, tables
+from imgcls_jax.run_folder.config import _describe
 from imgcls_jax.runtime.text import csv_line
 
 NAMES = ["=1+1", "$\\frac{a$ <img src=x onerror=alert(1)>", "[red]\x1b[2J 고양이"]
@@ -116,7 +121,7 @@ def test_names_stay_text_in_the_terminal_and_the_csv(command, odd_run):
 
 def test_names_in_figures_stay_apart_and_readable():
     long = ["a" * 20 + middle + "z" * 20 for middle in "12"]
-    names = drawing.drawable([*long, "\U0010fffd", "short"], width=18)
+    names = drawing.class_labels([*long, "\U0010fffd", "short"], width=18)
     assert len(set(names)) == 4 and max(map(len, names)) <= 18
     assert names[2:] == ["class #2", "short"]
 
@@ -134,3 +139,75 @@ def test_in_a_notebook_main_ignores_the_kernels_flags(photos, monkeypatch, capsy
     monkeypatch.setattr("sys.argv", ["lib/ipykernel_launcher.py", "-f", "kernel.json"])
     main(tiny_experiment(photos, epochs=1))
     assert "Score" in capsys.readouterr().out
+
+
+def test_in_a_notebook_a_mistake_is_an_exception_and_no_exit(photos, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["lib/ipykernel_launcher.py"])
+    with pytest.raises(UserError, match="--epochs must be at least 1"):
+        main(tiny_experiment(photos, epochs=0))
+
+
+def test_in_a_notebook_things_show_themselves_and_names_stay_text(odd_run):
+    evaluation = evaluate(odd_run)
+    shown = [odd_run, evaluation, evaluation.dataset, compare(odd_run.folder)]
+    pages = [x._repr_html_() for x in shown]
+    assert [page.count('src="data:image/png') for page in pages] == [1, 2, 2, 1]
+    assert all(f"{odd_run.result['score']:.2f}" in pages[i] for i in (0, 1, 3))
+    assert "&lt;img src=x" in pages[1]
+    assert not any("<img src=x" in page or "<script" in page or "\x1b" in page for page in pages)
+
+
+@pytest.mark.parametrize(
+    ("args", "meant"),
+    [
+        (["--lr", "0.1"], "--learning-rate"),
+        (["--lr=0.1"], "--learning-rate"),
+        (["--epoch", "1"], "--epochs"),
+        (["--data", "cifar-10"], "cifar10?"),
+        (["--data", "CIFAR100"], "cifar100?"),
+        (["--data", "fashionmnist"], "fashion_mnist?"),
+        (["--data", "my_photo"], "my_photos?"),
+        (["--data", "./my_photo/train"], "my_photos?"),
+    ],
+)
+def test_a_near_miss_gets_a_suggestion(args, meant, photos, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "my_photos").mkdir()
+    with pytest.raises(SystemExit):
+        main(tiny_experiment(photos), args)
+    assert re.search(f"you mean(t:)? {re.escape(meant)}", capsys.readouterr().err)
+
+
+def test_the_version(command):
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    assert command("--version") == f"imgcls-jax {project['version']}\n"
+
+
+def test_a_name_without_a_font_gets_a_key_and_the_font_to_install(monkeypatch):
+    for module in (drawing, fonts):
+        monkeypatch.setattr(module, "font_for", lambda letter: letter.isascii() or None)
+    names = ["cat", "고양이", "बिल्ली"]
+    assert drawing.class_labels(names) == ["cat", "class #1", "class #2"]
+    assert drawing.drawable(["a고.png"]) == ["a?.png"]
+    key = drawing.class_key(names)
+    assert "#1 is 고양이, #2 is बिल्ली" in key and "fonts-noto-core fonts-noto-cjk" in key
+    assert drawing.class_key(["cat"]) == ""
+
+
+def test_a_font_that_matplotlib_has_not_listed_yet_is_found(monkeypatch):
+    manager = fonts.font_manager.fontManager
+    paths = [x.fname for x in manager.ttflist if "STIXGeneral" in x.fname]
+    monkeypatch.setattr(manager, "ttflist", [x for x in manager.ttflist if x.name == "DejaVu Sans"])
+    monkeypatch.setattr(fonts.font_manager, "findSystemFonts", lambda: paths)
+    monkeypatch.setattr(fonts, "_installed_fonts", fonts._installed_fonts.__wrapped__)
+    assert fonts.font_for.__wrapped__("\N{SCRIPT SMALL G}") == "STIXGeneral"
+
+
+def test_the_report_shows_settings_as_a_script_writes_them():
+    augmentation = augment.compose(augment.flip, partial(augment.padded_crop, padding=4))
+    optimizer = optimizers.averaged(optimizers.grouped({"*_bias": optax.adam}))
+    experiment = tiny_experiment("_my(data)", augment=augmentation, optimizer=optimizer)
+    rows = dict(tables.setting_rows({"settings": _describe(experiment)}))
+    assert rows["augment"] == "compose([flip, padded_crop(padding=4)])"
+    assert rows["optimizer"] == "averaged(grouped({*_bias: adam}), 0.99)"
+    assert rows["data"] == "_my(data)" and "fold" not in rows

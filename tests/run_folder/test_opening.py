@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from imgcls_jax import Experiment, UserError, evaluate, models, open_run, run
-from imgcls_jax.run_folder.run import FORMAT_VERSION
+from imgcls_jax.run_folder.reading import FORMAT_VERSION
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from imgcls_jax.cli import imgcls
 from imgcls_jax.data.formats import preparing
 from imgcls_jax.data.loading import load_dataset
 from imgcls_jax.data.pack import pack
-from imgcls_jax.run_folder.run import FORMAT_VERSION
+from imgcls_jax.run_folder.reading import FORMAT_VERSION
 from imgcls_jax.runtime import files
 
 

@@ -16,7 +16,7 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 from imgcls_jax.data.formats import download
-from imgcls_jax.data.formats.published import PUBLISHED, Arrays, content_sha256
+from imgcls_jax.data.formats.published import PUBLISHED, Arrays, content_sha256, did_you_mean
 from imgcls_jax.errors import UserError
 from imgcls_jax.runtime import files, terminal
 
@@ -87,7 +87,7 @@ def prepare_from_catalogue(name: str, data_dir: Path) -> None:
     except (tfds.core.DatasetNotFoundError, ValueError):
         raise UserError(
             f"{name} is neither a file or folder here nor a data set in the tfds catalogue. "
-            f"Check the spelling; the built-in names are {', '.join(PUBLISHED)} and "
+            f"{did_you_mean(name, Path())}The built-in names are {', '.join(PUBLISHED)} and "
             "fashion_mnist_sample."
         ) from None
     if find_spec("tensorflow") is None:

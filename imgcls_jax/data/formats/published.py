@@ -1,11 +1,13 @@
 """MNIST, Fashion-MNIST and CIFAR as their publishers ship them: where, and how to read them."""
 
+import difflib
 import gzip
 import hashlib
 import tarfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -109,3 +111,11 @@ PUBLISHED = {
         "6e4776436e5fa24fc95fd4d98089411ac9f2484372b95483527f29d0b1369bf7",
     ),
 }
+
+
+def did_you_mean(name: str, folder: Path) -> str:
+    """A question, if `name` is close to a built-in data set's or to something in `folder`."""
+    others = [x.name for x in islice(folder.glob("*"), 1000)]
+    known = {x.lower(): x for x in (*PUBLISHED, "fashion_mnist_sample", *others)}
+    close = difflib.get_close_matches(name.lower(), known, n=1, cutoff=0.8)
+    return f"Did you mean {known[close[0]]}? " if close else ""

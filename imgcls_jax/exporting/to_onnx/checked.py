@@ -20,7 +20,8 @@ from imgcls_jax.exporting.to_onnx.ops import to_model
 from imgcls_jax.exporting.to_onnx.translate import translate
 from imgcls_jax.inference.batches import compute_logits
 from imgcls_jax.options import ReadOptions
-from imgcls_jax.run_folder.run import Run, load_as_stored
+from imgcls_jax.run_folder.reading import load_as_stored
+from imgcls_jax.run_folder.run import Run
 from imgcls_jax.runtime import terminal
 
 TOLERANCE = 1e-3  # of a logit
