@@ -1,4 +1,4 @@
-"""Time every command on one data set, each as a whole process, as a user would run it.
+"""Time every command on a folder of JPEG files, each as a whole process, as a user would run it.
 
 python benchmarks/commands.py DATA
 """
@@ -26,8 +26,12 @@ def time_commands(data: Path, /) -> None:
         "quickstart, one epoch": (*train, "--data", source, "--skip-bad", "--out", "run"),
         "evaluate": (*imgcls, "evaluate", "run"),
         "predict": (*imgcls, "predict", "run", source, "--skip-bad"),
+        "embed": (*imgcls, "embed", "run", source, "--skip-bad"),
+        "explain": (*imgcls, "explain", "run", str(next(data.absolute().rglob("*.jpg")))),
         "pack": (*imgcls, "pack", source, "packed", "--skip-bad"),
         "export": (*imgcls, "export", "run", "exported"),
+        "export --onnx": (*imgcls, "export", "run", "onnx", "--onnx"),
+        "export --int8": (*imgcls, "export", "run", "int8", "--int8"),
         "compare": (*imgcls, "compare", "run"),
     }
     rows = [("Command", "Seconds")]

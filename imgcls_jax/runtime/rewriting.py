@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Callable
-from functools import wraps
 from typing import Any
 
 import jax
@@ -29,13 +28,13 @@ def rewritten(rule: Rule, function: Function) -> Function:
     def rewrite_each(params: dict[str, Any]) -> dict[str, Any]:
         return {name: rewrite(value) for name, value in params.items()}
 
-    @wraps(function)
     def call(*args: Any, **options: Any) -> Any:
         if jax.config.values["jax_disable_jit"]:
             return function(*args, **options)
         program, shapes = jax.make_jaxpr(lambda: function(*args, **options), return_shape=True)()
         return jax.tree.unflatten(jax.tree.structure(shapes), jaxpr_as_fun(rewrite(program))())
 
+    call.__name__ = getattr(function, "func", function).__name__  # as logs and profiles show it
     return call
 
 

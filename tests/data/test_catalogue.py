@@ -277,7 +277,7 @@ def test_less_usual_prepared_sets(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "message"), [("beans", r"\[catalogue\]"), ("cifar11", "spelling")]
+    ("name", "message"), [("beans", r"\[catalogue\]"), ("cifar11", "Did you mean cifar10")]
 )
 def test_other_names(name, message, monkeypatch):
     monkeypatch.setattr(preparing, "find_spec", lambda module: None)

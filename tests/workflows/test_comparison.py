@@ -42,7 +42,7 @@ def test_the_statistics_are_scipys(seed, count, other_count):
     random = np.random.default_rng(seed)
     some, others = random.normal(0.8, 0.01, count), random.normal(0.79, 0.02, other_count)
     interval = stats.ttest_1samp(some, 0).confidence_interval()
-    assert summarise(some)["interval"] == pytest.approx([interval.low, interval.high])
+    assert summarise(some)["interval"] == pytest.approx(np.clip(interval, 0, 1))
     test = stats.ttest_rel if count == other_count else partial(stats.ttest_ind, equal_var=False)
     chance = p_value(dict(enumerate(some)), dict(enumerate(others)))
     assert chance == pytest.approx(test(some, others).pvalue)
