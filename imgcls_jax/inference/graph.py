@@ -135,9 +135,6 @@ def without_debugging() -> Iterator[None]:
 
 
 def load_graph(graph: Graph) -> Forward:
-    safe = compiling.with_barriers(graph.module, STABLEHLO_VERSION)
-    graph = dataclasses.replace(graph, module=safe)
-
     def forward(variables: dict[str, Any], images: Array) -> Array:
         return _wrap(graph, variables, images.shape[1:]).call(variables, images)
 

@@ -20,7 +20,7 @@ Matrix = Float[Array, "inputs outputs"]
 def _route(x: Array, kernel: Array, dimensions: Any, precision: Any = None) -> Array:
     """Stands in for `lax.dot_general`, as `nn.Dense` calls it."""
     usual = is_tuned_for_cpu() and x.dtype == kernel.dtype == jnp.float32 and precision is None
-    if usual and x.ndim > 2:  # on tokens or pixels, it is a convolution with a window of one
+    if usual and x.ndim > 2 and x.size:  # on tokens, it is a convolution with a window of one
         maps = x.reshape(len(x), 1, -1, x.shape[-1])
         y = patches.convolve(maps, kernel[None, None], Window(), product_dtype())
         return y.reshape(*x.shape[:-1], -1)

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int8
 
+from imgcls_jax.errors import UserError
 from imgcls_jax.layers import direct
 from imgcls_jax.layers.mode import materialise
 from imgcls_jax.layers.slicing import by_slices, count_slices
@@ -28,21 +29,34 @@ def pays(pixels: int, kernel: Kernel, window: Window) -> bool:
     # Up to 16 channels, XLA has only a kernel that is ten times slower.
     fits = min(inputs, outputs) > 16 and rows * columns * max(inputs, outputs) <= MOST_TERMS
     is_large = inputs * outputs >= 24 * (inputs + outputs) or pixels >= 2**15
-    return fits and is_large and rows * columns > 1 and window.strides == (1, 1)
+    return fits and is_large and pixels > 0 and rows * columns > 1 and window.strides == (1, 1)
 
 
 def quantise(values: Array, *, dither: bool = False) -> tuple[Levels, Scales]:
     """Whole numbers from -127 to 127, and what one of them is worth in each channel.
 
     Most of a gradient is less than half a level, and would round to 0. `dither` rounds up or down
-    by chance, so that the mean stays right. A value's own last bits decide, so no key is needed.
+    by chance, so that the mean stays right. A value's last bits and its place decide, so no key is
+    needed. The place counts because a value that has been through bfloat16 ends in zeros.
     """
-    values = materialise(values)
+    values = materialise(_not_differentiable(values))
     largest = jnp.abs(values).reshape(-1, values.shape[-1]).max(0)
     scales = jnp.maximum(largest / LARGEST, jnp.finfo(jnp.float32).tiny)
-    offsets = (values.view(jnp.int32) & 255) / 256 + 1 / 512 if dither else 0.5
+    place = jnp.arange(values[..., 0].size, dtype=jnp.int32).reshape(*values.shape[:-1], 1)
+    offsets = ((values.view(jnp.int32) + 157 * place) & 255) / 256 + 1 / 512 if dither else 0.5
     levels = jnp.floor(values * materialise(1 / scales) + offsets)
     return materialise(levels.astype(jnp.int8)), scales
+
+
+@jax.custom_jvp
+def _not_differentiable(values: Array) -> Array:
+    """Rounding would give a second derivative of 0 without a word."""
+    return values
+
+
+@_not_differentiable.defjvp
+def _refuse(primals: tuple, tangents: tuple) -> tuple:
+    raise UserError("int8 has no gradient of a gradient. Train with --precision auto.")
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))

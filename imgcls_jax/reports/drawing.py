@@ -13,11 +13,13 @@ import numpy as np
 from matplotlib.figure import Figure
 from rich.cells import cell_len, chop_cells
 
+from imgcls_jax.data.source import some_of
 from imgcls_jax.reports.fonts import DEFAULT_FONT, advice, font_for
 from imgcls_jax.runtime import files, terminal
 from imgcls_jax.runtime.terminal import printable
 
 BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#007a55", "#c8380a"
+LONGEST_KEY = 100  # classes
 
 
 @contextmanager
@@ -64,8 +66,9 @@ def class_labels(class_names: Sequence[str], width: int = 28) -> list[str]:
 def class_key(class_names: Sequence[str]) -> str:
     """Which class each number in a figure stands for. Nothing, if every name can be drawn."""
     names = _without_a_font(class_names)
-    key = ", ".join(f"#{place} is {name}" for place, name in names.items())
-    return key and f"In figures, class {key}.\n{advice(names.values())}"
+    key = some_of((f"#{place} is {name}" for place, name in names.items()), LONGEST_KEY)
+    rest = " Classes are numbered in their order, from 0." * (len(names) > LONGEST_KEY)
+    return key and f"In figures, class {key}.{rest}\n{advice(names.values())}".rstrip()
 
 
 def _without_a_font(class_names: Sequence[str]) -> dict[int, str]:

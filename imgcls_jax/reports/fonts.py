@@ -22,8 +22,10 @@ def font_for(letter: str) -> str | None:
 
 
 def advice(texts: Iterable[str]) -> str:
-    """Which font to install, or nothing if all of `texts` can be drawn."""
-    missing = {letter for text in texts for letter in text if not font_for(letter)}
+    """Which font to install, or nothing if every letter of `texts` can be drawn."""
+    missing = {
+        letter for text in texts for letter in text if letter.isalpha() and not font_for(letter)
+    }
     are_wide = {unicodedata.east_asian_width(letter) in "WF" for letter in missing}
     fonts = [
         ("Noto Sans CJK", "fonts-noto-cjk") if x else ("Noto Sans", "fonts-noto-core")

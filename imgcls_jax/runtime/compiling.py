@@ -2,23 +2,23 @@
 
 In float32, oneDNN's convolutions and products are faster than those of XLA's default library. But
 XLA then joins a product and the operations after it into one kernel, and gets some of those wrong:
-the gradient of SiLU, or a bias along another axis. So a barrier follows every product.
+the gradient of SiLU, or a bias along another axis. So a barrier follows every product. They are put
+into the lowered module, which also has the products that no jaxpr shows, such as a stored graph's.
 """
 
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 
 import jax
-from jax.extend.core import JaxprEqn, Var
-from jax.interpreters.mlir import make_ir_context
+from jax.extend.core import Primitive
+from jax.interpreters import mlir
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
 from imgcls_jax.options import Precision
 from imgcls_jax.runtime import devices
-from imgcls_jax.runtime.rewriting import Function, as_call_of, rewritten
 
-PRODUCTS = jax.lax.conv_general_dilated_p, jax.lax.dot_general_p
+PRODUCTS = ("stablehlo.convolution", "stablehlo.dot", "stablehlo.dot_general", "chlo.ragged_dot")
 ONEDNN = {
     "xla_cpu_experimental_onednn_custom_call": True,
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE",  # it keeps only the sums
@@ -26,52 +26,45 @@ ONEDNN = {
 }
 
 
-def jit(function: Function, precision: Precision = "float32", **options: Any) -> Any:
+def jit(function: Callable[..., Any], precision: Precision = "float32", **options: Any) -> Any:
     """`jax.jit`, with the options that suit the target. They count only on the outermost call."""
     flags: dict[str, Any] = (
         {"xla_cpu_prefer_vector_width": 512} if devices.cpu_has("avx512f") else {}
     )
-    if _takes_onednn() and devices.resolve_precision(precision) == "float32":
-        function, flags = rewritten(partial(_add_barrier, {}), function), flags | ONEDNN
+    has_onednn = devices.cpu_has("avx2") and not devices.target().accelerator
+    if has_onednn and devices.resolve_precision(precision) == "float32":
+        function, flags = _with_barriers(function), flags | ONEDNN
     return jax.jit(function, compiler_options=flags, **options)
 
 
-def with_barriers(module: bytes, version: str) -> bytes:
-    """A stored StableHLO module, made safe to call inside `jit`, which cannot see into it."""
+def _with_barriers(function: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*arguments: Any) -> Any:
+        (first, *others), tree = jax.tree.flatten(function(*arguments))
+        return jax.tree.unflatten(tree, [_last_operation.bind(first), *others])
 
-    def add_barrier(operation: Any) -> ir.WalkResult:
-        if operation.name in ("stablehlo.convolution", "stablehlo.dot_general"):
-            with ir.InsertionPoint.after(operation), operation.location:
-                barrier = stablehlo.OptimizationBarrierOp([operation.result])
-            operation.result.replace_all_uses_except(barrier.results[0], barrier.operation)
-        return ir.WalkResult.ADVANCE
-
-    if not _takes_onednn():
-        return module
-    with make_ir_context() as context:
-        parsed = stablehlo.deserialize_portable_artifact(context, module)
-        parsed.operation.walk(add_barrier)
-        return stablehlo.serialize_portable_artifact(parsed, version)
+    call.__name__ = getattr(function, "func", function).__name__  # as logs and profiles show it
+    return call
 
 
-def _takes_onednn() -> bool:
-    return devices.cpu_has("avx2") and not devices.target().accelerator
+def _lower_last_operation(context: Any, value: ir.Value) -> list[ir.Value]:
+    """It computes nothing. But all the others have been lowered by now, so it can edit them."""
+    context.module_context.module.operation.walk(_add_barrier)
+    return [value]
 
 
-def _add_barrier(products: dict[Var, JaxprEqn], equation: JaxprEqn) -> JaxprEqn:
-    """JAX writes a dense layer's gradient as a product and a transpose, which XLA turns into one
-    product. So such a transpose takes its product afresh, with a barrier after the two."""
-    if equation.primitive in PRODUCTS:
-        product = products[equation.outvars[0]] = equation
-    elif equation.primitive is jax.lax.transpose_p and equation.params["permutation"] == (1, 0):
-        if not isinstance(operand := equation.invars[0], Var) or operand not in products:
-            return equation
-        product = products[operand]
-    else:
-        return equation
+def _add_barrier(operation: Any) -> ir.WalkResult:
+    if operation.name in PRODUCTS:
+        users = [use.owner.operation for use in operation.result.uses]
+        # A dense layer's gradient is a product and a transpose, which XLA makes into one product.
+        if [x.name for x in users] == ["stablehlo.transpose"] and operation.result.type.rank == 2:
+            (operation,) = users
+        with ir.InsertionPoint.after(operation), operation.location:
+            barrier = stablehlo.OptimizationBarrierOp([operation.result])
+        operation.result.replace_all_uses_except(barrier.results[0], barrier.operation)
+    return ir.WalkResult.ADVANCE
 
-    def compute(*operands: jax.Array) -> jax.Array:
-        result = product.primitive.bind(*operands, **product.params)
-        return jax.lax.optimization_barrier(result if product is equation else result.T)
 
-    return as_call_of(compute, equation.replace(invars=product.invars))
+_last_operation = Primitive("last_operation")
+_last_operation.def_impl(lambda value: value)
+_last_operation.def_abstract_eval(lambda value: value)
+mlir.register_lowering(_last_operation, _lower_last_operation, cacheable=False)

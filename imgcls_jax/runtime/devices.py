@@ -101,7 +101,7 @@ def precision_note(precision: Precision) -> str | None:
     """What to tell someone who asked for int8, on a device where it does not help."""
     taken = resolve_precision(precision)
     if precision.startswith("int8") and taken != "int8":
-        return f"int8 gains nothing on this device, so training takes {taken}."
+        return f"int8 is not known to be faster on this device, so training uses {taken}."
     if taken == "int8" and not cpu_has("avx512_vnni"):
         return "This CPU has no AVX-512 VNNI, so int8 is likely to be slower than --precision auto."
     return None

@@ -1,20 +1,20 @@
 """How a training step differs between a CPU and an accelerator, outside the layers."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import wraps
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, subjaxprs
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxpr_as_fun, subjaxprs
 
 from imgcls_jax.layers.direct import AXES
 from imgcls_jax.options import Precision
 from imgcls_jax.runtime import devices
-from imgcls_jax.runtime.compiling import PRODUCTS
-from imgcls_jax.runtime.rewriting import Function, Rule, as_call_of, rewritten
 
 LONGEST_UNROLLED_LOOP = 8
+
+Function = Callable[..., Any]
 
 
 def activation_dtype(precision: Precision) -> Any:
@@ -38,8 +38,9 @@ def is_fast_in_a_loop(step: ClosedJaxpr) -> bool:
 
 def scratch_bytes(step: ClosedJaxpr) -> int:
     """A generous guess at the memory that `step` needs, from its convolutions and products."""
+    products = jax.lax.conv_general_dilated_p, jax.lax.dot_general_p
     results: list[Any] = [
-        x.outvars[0].aval for x in _equations(step.jaxpr) if x.primitive in PRODUCTS
+        x.outvars[0].aval for x in _equations(step.jaxpr) if x.primitive in products
     ]
     return 4 * sum(result.size * result.dtype.itemsize for result in results)
 
@@ -56,7 +57,9 @@ def summing_in_float32(function: Function) -> Function:
         if equation.primitive is not jax.lax.reduce_sum_p or operand.dtype != jnp.bfloat16:
             return equation
         axes = equation.params["axes"]
-        return as_call_of(lambda x: x.sum(axes, dtype=jnp.float32).astype(x.dtype), equation)
+        wide = jax.jit(lambda x: x.sum(axes, dtype=jnp.float32).astype(x.dtype))
+        (call,) = jax.make_jaxpr(wide)(operand).eqns
+        return equation.replace(primitive=call.primitive, params=call.params)
 
     return _on_an_accelerator(widen, function)
 
@@ -73,13 +76,28 @@ def unrolling(function: Function) -> Function:
     return _on_an_accelerator(unroll, function)
 
 
-def _on_an_accelerator(rule: Rule, function: Function) -> Function:
-    @wraps(function)
-    def call(*args: Any, **options: Any) -> Any:
-        chosen = rewritten(rule, function) if devices.target().accelerator else function
-        return chosen(*args, **options)
+def _on_an_accelerator(rule: Callable[[JaxprEqn], JaxprEqn], function: Function) -> Function:
+    """Apply `rule` to each operation that `function` traces, so that it holds for any model."""
 
-    return call
+    def rewrite(value: Any) -> Any:
+        if isinstance(value, Jaxpr):
+            inner = (x.replace(params=rewrite_each(x.params)) for x in value.eqns)
+            return value.replace(eqns=[rule(equation) for equation in inner])
+        if type(value) is tuple:  # such as the branches of a `cond`
+            return tuple(map(rewrite, value))
+        return value.map_jaxpr(rewrite) if isinstance(value, ClosedJaxpr) else value
+
+    def rewrite_each(params: dict[str, Any]) -> dict[str, Any]:
+        return {name: rewrite(value) for name, value in params.items()}
+
+    @wraps(function)
+    def rewritten(*args: Any, **options: Any) -> Any:
+        if not devices.target().accelerator or jax.config.values["jax_disable_jit"]:
+            return function(*args, **options)
+        program, shapes = jax.make_jaxpr(lambda: function(*args, **options), return_shape=True)()
+        return jax.tree.unflatten(jax.tree.structure(shapes), jaxpr_as_fun(rewrite(program))())
+
+    return rewritten
 
 
 def _equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:

@@ -24,6 +24,7 @@ from imgcls_jax.run_folder.reading import (
     read_trained,
     runs_inside,
 )
+from imgcls_jax.run_folder.run import Run
 from imgcls_jax.runtime import files
 
 NO_TRAITS = ("seed", "fold", *BOOKKEEPING)
@@ -56,17 +57,18 @@ class Entry:
         return str([self.config["settings"].get(name) for name in ("seed", "fold")])
 
 
-def compare(*folders: str | Path, out: str | Path | None = None) -> dict[str, Any]:
+def compare(*folders: Run | str | Path, out: str | Path | None = None) -> dict[str, Any]:
     """Rank runs by validation accuracy. Those that differ only in seed or fold form a group.
 
     Args:
-        folders: Each is a run, or holds runs.
+        folders: Each is a run, a run's folder, or a folder of runs.
         out: A folder for comparison.png and comparison.json.
 
     Returns:
         "groups", each with its settings, means, intervals and p-value, and a list of "cautions".
     """
-    found = [run for folder in folders for run in _runs_in(Path(folder).expanduser())]
+    paths = (x.folder if isinstance(x, Run) else Path(x).expanduser() for x in folders)
+    found = [run for path in paths for run in _runs_in(path)]
     if not found:
         raise UserError("Name the runs to compare.")
     found = list({run.resolve(): run for run in found}.values())

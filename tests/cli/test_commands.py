@@ -149,7 +149,7 @@ def test_in_a_notebook_a_mistake_is_an_exception_and_no_exit(photos, monkeypatch
 
 def test_in_a_notebook_things_show_themselves_and_names_stay_text(odd_run):
     evaluation = evaluate(odd_run)
-    shown = [odd_run, evaluation, evaluation.dataset, compare(odd_run.folder)]
+    shown = [odd_run, evaluation, evaluation.dataset, compare(odd_run)]
     pages = [x._repr_html_() for x in shown]
     assert [page.count('src="data:image/png') for page in pages] == [1, 2, 2, 1]
     assert all(f"{odd_run.result['score']:.2f}" in pages[i] for i in (0, 1, 3))
@@ -192,6 +192,8 @@ def test_a_name_without_a_font_gets_a_key_and_the_font_to_install(monkeypatch):
     key = drawing.class_key(names)
     assert "#1 is 고양이, #2 is बिल्ली" in key and "fonts-noto-core fonts-noto-cjk" in key
     assert drawing.class_key(["cat"]) == ""
+    assert drawing.class_key(["🦒"]) == "In figures, class #0 is 🦒."
+    assert len(drawing.class_key(["고양이"] * 3000)) < 2000
 
 
 def test_a_font_that_matplotlib_has_not_listed_yet_is_found(monkeypatch):

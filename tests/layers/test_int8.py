@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from helpers import noise, stop_at, tiny_experiment, without_times
 
-from imgcls_jax import layers, models, run
+from imgcls_jax import UserError, layers, models, run
 from imgcls_jax.layers import int8, mode, slicing
 from imgcls_jax.training.epoch_runner import EpochRunner
 from imgcls_jax.training.trainer import make_trainer
@@ -84,8 +84,9 @@ def test_the_largest_value_never_rounds_past_127():
     assert -127 <= levels[1].min() <= levels[1].max() <= -126
 
 
-def test_dithering_keeps_the_mean_of_values_under_half_a_level():
-    values = np.random.default_rng(0).uniform(0, 0.4, (100_000, 1)).astype("f")
+@pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
+def test_dithering_keeps_the_mean_of_values_under_half_a_level(dtype):
+    values = np.random.default_rng(0).uniform(0, 0.4, (100_000, 1)).astype(dtype).astype("f")
     values[0] = 127
     levels, scales = int8.quantise(jnp.asarray(values), dither=True)
     assert levels[1:].mean() * scales[0] == pytest.approx(0.2, rel=0.03)
@@ -99,6 +100,24 @@ def test_zeros_stay_zeros_and_what_is_not_finite_shows(value):
     y, dx, dkernel = three_products(layer, x, np.ones((3, 3, 64, 64), "f"), gradient=0)
     assert not np.any(dx)
     assert not np.isfinite(y).all() if value else not np.any(y) and not np.any(dkernel)
+
+
+def test_a_gradient_of_a_gradient_is_refused():
+    layer, x = layers.Conv(48, (3, 3)), jnp.ones((1, 4, 4, 48))
+    variables = layer.init(jax.random.key(0), x)
+
+    def penalty(variables):
+        return jax.grad(lambda x: layer.apply(variables, x).sum())(x).sum()
+
+    with mode.int8_convolutions(), pytest.raises(UserError, match="gradient of a gradient"):
+        jax.grad(penalty)(variables)
+
+
+@pytest.mark.parametrize("layer", [layers.Conv(48, (3, 3)), layers.Dense(48)])
+def test_an_empty_batch_gives_an_empty_result(layer):
+    variables = layer.init(jax.random.key(0), jnp.ones((1, 4, 4, 48)))
+    with mode.int8_convolutions():
+        assert layer.apply(variables, jnp.ones((0, 4, 4, 48))).shape == (0, 4, 4, 48)
 
 
 WIDE = partial(models.SimpleCNN, widths=(48, 64), hidden=8)

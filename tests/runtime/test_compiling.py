@@ -98,7 +98,22 @@ def in_a_loop(x, kernel, bias):
     return jax.lax.map(lambda x: jax.jit(silu_gradient)(x, kernel, bias), x[None])[0]
 
 
-@pytest.mark.parametrize("function", [with_a_bias_for_each_column, silu_gradient, in_a_loop])
+def exported(*inputs):
+    shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in inputs]
+    return jax.export.export(jax.jit(silu_gradient))(*shapes).call(*inputs)
+
+
+def ragged(x, kernel, bias):
+    def loss(x):
+        y = jax.lax.ragged_dot(x.reshape(-1, 32), kernel[0], jnp.array([6000, 4000, 6384]))
+        return nn.silu(y).sum()
+
+    return jax.grad(loss)(x)
+
+
+@pytest.mark.parametrize(
+    "function", [with_a_bias_for_each_column, silu_gradient, in_a_loop, exported, ragged]
+)
 def test_what_xla_gets_wrong_without_barriers(function):
     random = np.random.default_rng(0)
     inputs = [random.normal(size=x).astype("f") for x in ((16, 32, 32, 32), (3, 3, 32, 32), 32)]

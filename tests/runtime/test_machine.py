@@ -90,9 +90,9 @@ def test_data_batches_and_precision_follow_the_device():
         ("avx512_bf16 avx512_vnni", "int8", "int8", ""),
         ("avx512_vnni", "int8_if_faster", "int8", ""),
         ("avx2", "int8", "int8", "slower"),
-        ("avx2", "int8_if_faster", "float32", "takes float32"),
-        (None, "int8", "bfloat16", "takes bfloat16"),
-        (None, "int8_if_faster", "bfloat16", "takes bfloat16"),
+        ("avx2", "int8_if_faster", "float32", "uses float32"),
+        (None, "int8", "bfloat16", "uses bfloat16"),
+        (None, "int8_if_faster", "bfloat16", "uses bfloat16"),
     ],
 )
 def test_int8_is_taken_only_when_asked_for_and_only_on_a_cpu(
