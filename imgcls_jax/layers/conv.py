@@ -14,7 +14,7 @@ from imgcls_jax.layers import depthwise, direct, int8, mode, patches, winograd
 from imgcls_jax.layers.windows import Kernel, Maps, Window, fit
 
 LARGEST_WINDOW = 49  # each position is unrolled
-# From which `winograd.suitability` on that route is faster than each of the others.
+# Winograd's route is faster than each of the others from these values of its `suitability` on.
 BEATS_PATCHES, BEATS_DIRECT = 14, 18
 
 

@@ -72,7 +72,8 @@ class EpochRunner:
                 if not self._is_compiled:
                     self._is_compiled = True
                     process.release_free_memory()
-                # Wait only for the call before this one, so that the device always has work queued.
+                # Wait only for the call before this one, so that the device always has work queued,
+                # unless a second call would hold too much memory.
                 if not self._queues:
                     previous, previous_count = totals, count
                 _check_finite(previous)
