@@ -10,21 +10,22 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int8
 
-from imgcls_jax.errors import UserError
 from imgcls_jax.layers import direct
 from imgcls_jax.layers.mode import materialise
 from imgcls_jax.layers.slicing import by_slices, count_slices
 from imgcls_jax.layers.windows import Kernel, Maps, Window, im2col, pad
+from imgcls_jax.runtime.gradients import refuse_gradient
 
 LARGEST = 127
 MOST_TERMS = (2**31 - 1) // LARGEST**2  # more could overflow a sum in int32
+NO_SECOND_GRADIENT = "int8 has no gradient of a gradient. Train with --precision auto."
 
 Levels = Int8[Array, "batch height width channels"]
 Scales = Float[Array, " channels"]
 
 
 def pays(pixels: int, kernel: Kernel, window: Window) -> bool:
-    """For an output of so many pixels. Rounding grows with the channels, the saving as a square."""
+    """For a batch of so many pixels. Rounding grows with the channels, the saving as a square."""
     rows, columns, inputs, outputs = kernel.shape
     # Up to 16 channels, XLA has only a kernel that is ten times slower.
     fits = min(inputs, outputs) > 16 and rows * columns * max(inputs, outputs) <= MOST_TERMS
@@ -39,24 +40,13 @@ def quantise(values: Array, *, dither: bool = False) -> tuple[Levels, Scales]:
     by chance, so that the mean stays right. A value's last bits and its place decide, so no key is
     needed. The place counts because a value that has been through bfloat16 ends in zeros.
     """
-    values = materialise(_not_differentiable(values))
+    values = materialise(refuse_gradient(values, NO_SECOND_GRADIENT))
     largest = jnp.abs(values).reshape(-1, values.shape[-1]).max(0)
     scales = jnp.maximum(largest / LARGEST, jnp.finfo(jnp.float32).tiny)
     place = jnp.arange(values[..., 0].size, dtype=jnp.int32).reshape(*values.shape[:-1], 1)
     offsets = ((values.view(jnp.int32) + 157 * place) & 255) / 256 + 1 / 512 if dither else 0.5
     levels = jnp.floor(values * materialise(1 / scales) + offsets)
     return materialise(levels.astype(jnp.int8)), scales
-
-
-@jax.custom_jvp
-def _not_differentiable(values: Array) -> Array:
-    """Rounding would give a second derivative of 0 without a word."""
-    return values
-
-
-@_not_differentiable.defjvp
-def _refuse(primals: tuple, tangents: tuple) -> tuple:
-    raise UserError("int8 has no gradient of a gradient. Train with --precision auto.")
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))

@@ -35,6 +35,12 @@ from imgcls_jax.run_folder.reading import (
     read_trained,
 )
 from imgcls_jax.runtime import files
+from imgcls_jax.runtime.gradients import refuse_gradient
+
+NO_GRADIENT = (
+    "A saved run's classify has no gradient. Give it jax.lax.stop_gradient(images), or, to "
+    "differentiate, call the model itself: model.apply(run.variables, images, train=False)."
+)
 
 _used: ContextVar[set[Path] | None] = ContextVar("used", default=None)
 
@@ -184,10 +190,8 @@ class Run:
                 f"{self.folder} takes images of shape {self.image_shape}, not {batch.shape[1:]}."
             )
         if batch.dtype != np.uint8 or batch.shape[1:] != self.image_shape:
-            pixels = _constant(
-                batch * (255.0 if jnp.issubdtype(batch.dtype, jnp.floating) else 1.0)
-            )
-            batch = fitted(pixels, self.image_shape, self.fit)
+            pixels = batch * (255.0 if jnp.issubdtype(batch.dtype, jnp.floating) else 1.0)
+            batch = fitted(refuse_gradient(pixels, NO_GRADIENT), self.image_shape, self.fit)
         return batch
 
     @cached_property
@@ -234,20 +238,6 @@ class Run:
     def _note_use(self) -> None:
         if (used := _used.get()) is not None:
             used.add(self.folder)
-
-
-@jax.custom_jvp
-def _constant(pixels: jax.Array) -> jax.Array:
-    """Rounding to uint8 would give a gradient of 0 without a word."""
-    return pixels
-
-
-@_constant.defjvp
-def _refuse_gradient(primals: Any, tangents: Any) -> Any:
-    raise UserError(
-        "A saved run's classify has no gradient. Give it jax.lax.stop_gradient(images), or, to "
-        "differentiate, call the model itself: model.apply(run.variables, images, train=False)."
-    )
 
 
 def open_run(folder: str | Path) -> Run:
