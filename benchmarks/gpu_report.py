@@ -27,7 +27,7 @@ sys.path.insert(0, str(ROOT))  # so that a copy of the project works without bei
 from imgcls_jax.benchmark.race import one_gpu  # noqa: E402
 from imgcls_jax.cli.output import parse, plain_errors  # noqa: E402
 from imgcls_jax.errors import UserError  # noqa: E402
-from imgcls_jax.runtime import files, terminal  # noqa: E402
+from imgcls_jax.runtime import files, outputs, terminal  # noqa: E402
 
 Part = Literal["tests", "run", "race", "recipe", "options"]
 TITLES = {
@@ -159,6 +159,9 @@ def report(flags: Flags, out: Path, scratch: Path) -> bool:
 if __name__ == "__main__":
     with plain_errors():
         chosen = parse(Flags, None)
-        with files.new_folder(chosen.out, "gpu_report") as folder, TemporaryDirectory() as scratch:
+        with (
+            outputs.new_folder(chosen.out, "gpu_report") as folder,
+            TemporaryDirectory() as scratch,
+        ):
             succeeded = report(chosen, folder, Path(scratch))
     sys.exit(not succeeded)

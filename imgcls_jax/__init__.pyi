@@ -7,8 +7,8 @@ from . import optimizers as optimizers
 from . import samplers as samplers
 from . import schedules as schedules
 from . import training as training
-from .cli.train import main as main
-from .cli.train import main_comparison as main_comparison
+from .cli.script import main as main
+from .cli.script import main_comparison as main_comparison
 from .errors import UserError as UserError
 from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.explain import explain as explain

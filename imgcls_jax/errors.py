@@ -1,8 +1,9 @@
-"""The ways a command ends early without a traceback."""
+"""The ways a command ends early without a traceback, and lists of names for their messages."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from signal import SIGINT
 
@@ -32,13 +33,14 @@ def memory_explained(advice: str) -> Iterator[None]:
     """Running out of memory is no fault in the code, so it needs no traceback."""
     try:
         yield
-    except (
-        MemoryError,
-        RuntimeError,
-        ValueError,
-    ) as error:  # JAX's kind differs by where it ran out
-        if isinstance(error, MemoryError) or re.search(
-            "RESOURCE_EXHAUSTED|Out of memory", str(error)
-        ):
+    except (MemoryError, RuntimeError, ValueError) as error:  # JAX raises any of them
+        says_so = re.search("RESOURCE_EXHAUSTED|Out of memory", str(error))
+        if isinstance(error, MemoryError) or says_so:
             raise UserError(f"There is not enough memory. {advice}") from error
         raise
+
+
+def some_of(names: Iterable[object], most: int = 5) -> str:
+    """The first few, for a message."""
+    first = list(islice(map(str, names), most + 1))
+    return ", ".join(first[:most]) + " and more" * (len(first) > most)

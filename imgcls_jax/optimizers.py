@@ -261,7 +261,8 @@ def eval_params(params: Any, state: optax.OptState) -> Any:
         elif isinstance(node, optax.contrib.ScheduleFreeState):
             params = optax.contrib.schedule_free_eval_params(node._replace(z=whole(node.z)), params)
         else:
-            if node.cache is not None:  # then it perturbs `params` on all steps but each last one
+            # Unless SAM is opaque, `params` are perturbed between syncs, and `cache` is not.
+            if node.cache is not None:
                 params = optax.tree.where(node.steps_since_sync == 0, params, whole(node.cache))
             params = eval_params(params, node.opt_state)
     return params

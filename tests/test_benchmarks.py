@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from helpers import python
 
-from imgcls_jax.benchmark.entries import OURS
-from imgcls_jax.benchmark.race import check_alike, one_gpu
+from imgcls_jax.benchmark.entries import OURS, own_entries
+from imgcls_jax.benchmark.race import check_alike, one_gpu, race
 from imgcls_jax.errors import UserError
 
 REPORT = Path(__file__).parents[1] / "benchmarks" / "gpu_report.py"
@@ -55,3 +55,22 @@ def test_the_report_keeps_to_its_time(tmp_path):
     jobs = json.loads((tmp_path / "report.json").read_text())["jobs"]
     assert all(job["error"].startswith(("stopped after", "skipped")) for job in jobs[1:])
     assert sum(job["seconds"] for job in jobs) < 30
+
+
+@pytest.mark.parametrize(
+    ("setting", "contenders"),
+    [
+        ("accumulate=2", [OURS]),
+        (
+            "optimizer=lambda x: sam(optax.sgd(x), optax.sgd(0.1), opaque_mode=True)",
+            [OURS, "plain Flax"],
+        ),
+    ],
+)
+def test_only_those_that_can_take_the_same_step_are_raced(photos, tmp_path, setting, contenders):
+    (tmp_path / "idea.py").write_text(
+        "import optax\nfrom optax.contrib import sam\nfrom imgcls_jax import Experiment, models\n"
+        f"experiment = Experiment(data={str(photos)!r}, model=models.MLP, {setting})"
+    )
+    rows = race(tmp_path / "idea.py", {}, 1, own_entries())
+    assert [row["contender"] for row in rows] == contenders

@@ -76,7 +76,7 @@ def _reasons(faults: dict[str, Any]) -> Iterator[tuple[Finding, str]]:
     if faults["training_images_by_class"]:  # a set with no labels at all is not for training
         yield from ((image, "has no label") for image in faults["unlabelled"])
     for group in faults["duplicates"]:
-        images = sorted(group["images"], key=lambda x: (x["split"] != "test", x["label"] is None))
+        images = sorted(group["images"], key=_first_to_keep)
         if group["leaks_test"]:
             yield from ((image, f"copy of the test image {images[0]['id']}") for image in images)
         elif group["labels_conflict"]:
@@ -87,6 +87,11 @@ def _reasons(faults: dict[str, Any]) -> Iterator[tuple[Finding, str]]:
     for image in faults.get("suspect_labels", ()):
         if image["confident"]:
             yield image, f"looks like {image['predicted']}"
+
+
+def _first_to_keep(image: Finding) -> tuple[bool, ...]:
+    """A held-out image, since `--leave-out` removes only training images."""
+    return image["split"] != "test", image["label"] is None, image["split"] != "validation"
 
 
 def _with_test_split(dataset: Dataset) -> Dataset:

@@ -18,13 +18,12 @@ Finding = dict[str, Any]
 def find_suspects(dataset: Dataset, run: Path) -> dict[str, Any]:
     """Likely wrong labels and images that fit no class, each with the likeliest first."""
     names, by_digest = held_out.read(run)
-    place_of = {name: place for place, name in enumerate(names)}
-    places = np.array([*(place_of.get(name, -1) for name in dataset.class_names), -1])
-    is_judged = np.isin(dataset.digests, list(by_digest)) & (places[dataset.labels] != UNLABELLED)
+    places = dataset.renumbered(tuple(names)).labels
+    is_judged = np.isin(dataset.digests, list(by_digest)) & (places != UNLABELLED)
     rows = np.flatnonzero(is_judged & (dataset.splits != "test"))
     if not len(rows):
         raise UserError(f"{run} has predictions for no image of {dataset.name}. Name its own data.")
-    opinions, labels = [by_digest[x] for x in dataset.digests[rows]], places[dataset.labels[rows]]
+    opinions, labels = [by_digest[x] for x in dataset.digests[rows]], places[rows]
     predicted = np.array([max(opinion, key=opinion.__getitem__) for opinion in opinions])
     given, highest = (
         np.array([x.get(place, 0.0) for x, place in zip(opinions, chosen.tolist(), strict=True)])

@@ -49,6 +49,7 @@ def compose(*augmentations: Augmentation) -> Augmentation:
 
 
 def _in_turn(augmentations: tuple[Augmentation, ...], key: PRNGKeyArray, batch: Batch) -> Batch:
+    """Runs store this name in their settings, and the report looks for it."""
     for place, augmentation in enumerate(augmentations):
         batch = augmentation(jax.random.fold_in(key, place), batch)
     return batch

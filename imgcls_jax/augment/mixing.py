@@ -90,7 +90,8 @@ def symmetric_beta(key: PRNGKeyArray, alpha: float, count: int) -> Float[Array, 
     If T has Student's t distribution with 2 alpha degrees of freedom, (1 + T / sqrt(2 alpha + T^2))
     / 2 has this one. T comes from two uniform draws by Bailey's polar method (1994).
     """
-    if mode.is_plain():  # as in the fingerprints of stored runs
+    # Fingerprints are traced under `plain()`. Stored runs need this draw in theirs to resume.
+    if mode.is_plain():
         return jax.random.beta(key, alpha, alpha, (count,))
     radius, turn = jax.random.uniform(key, (2, count))
     weight, cosine = radius ** (1 / jnp.asarray(alpha, jnp.float32)), jnp.cos(2 * jnp.pi * turn)

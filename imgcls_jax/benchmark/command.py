@@ -14,7 +14,7 @@ from imgcls_jax.benchmark.race import SHARED, matrix_product_ceiling, one_gpu, r
 from imgcls_jax.cli.output import parse, plain_errors, report
 from imgcls_jax.errors import UserError
 from imgcls_jax.reports.drawing import BLUE, figure
-from imgcls_jax.runtime import devices, files, terminal
+from imgcls_jax.runtime import devices, files, outputs, terminal
 from imgcls_jax.runtime.text import table
 
 
@@ -46,7 +46,7 @@ def main(scripts: Path, args: list[str] | None = None) -> None:
     """`scripts` is the folder in which an experiment's name is looked up."""
     with plain_errors():
         flags = parse(Flags, args)
-        with files.new_folder(flags.out, "throughput") as out:
+        with outputs.new_folder(flags.out, "throughput") as out:
             report(benchmark(flags, scripts, out), _as_text, flags.json)
 
 

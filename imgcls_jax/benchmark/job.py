@@ -22,6 +22,7 @@ from imgcls_jax.training import create_state, make_train_step
 from imgcls_jax.workflows.checks import check_experiment
 
 ACCELERATOR_STEPS = 400
+CPU_FLOPS, CPU_BYTES_PER_SECOND = 4e11, 5e10  # rough, and only to choose the length of a round
 MOST_BYTES = 2**29  # of images, which every contender holds on the one device
 
 
@@ -44,7 +45,7 @@ def write_job(folder: Path, script: Path, changes: dict[str, Any], trace: Path) 
     classes, batch_size = len(train.class_names), min(experiment.batch_size, len(train))
     cost = _step_cost(experiment, (batch_size, *train.image_shape), classes)
     if devices.target().is_cpu:
-        seconds = cost["flops"] / 4e11 + cost["bytes accessed"] / 5e10
+        seconds = cost["flops"] / CPU_FLOPS + cost["bytes accessed"] / CPU_BYTES_PER_SECOND
         steps = min(len(train) // batch_size, max(2, round(1 / seconds)))
     else:  # a small set is repeated, or the start of an epoch would be most of the time
         batch_bytes = batch_size * math.prod(train.image_shape)
@@ -65,6 +66,7 @@ def write_job(folder: Path, script: Path, changes: dict[str, Any], trace: Path) 
         "learning_rate": experiment.learning_rate,
         "pixel_range": experiment.pixel_range,
         "network": describe_for_peers(experiment, classes),
+        "has_own_step": bool(experiment.objective) or experiment.accumulate > 1,
         "trace": str(trace),
     }
     files.write_json(folder / "job.json", job)

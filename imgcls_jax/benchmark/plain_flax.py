@@ -15,6 +15,7 @@ from imgcls_jax.data.batch import make_batch, rescale
 from imgcls_jax.evaluation.score import count_parameters
 from imgcls_jax.inference.batches import compute_logits
 from imgcls_jax.models import patterns
+from imgcls_jax.training.optimizer_update import call_update
 
 
 def build(
@@ -46,7 +47,10 @@ def build(
             return loss, (logits, updated)
 
         (loss, (logits, buffers)), gradients = jax.value_and_grad(loss_of, has_aux=True)(params)
-        updates, optimizer_state = optimizer.update(gradients, optimizer_state, params)
+        offered = {"value": loss, "grad_fn": lambda x, *_: jax.grad(loss_of, has_aux=True)(x)[0]}
+        updates, optimizer_state = call_update(
+            optimizer, (gradients, optimizer_state, params), **offered
+        )
         state = optax.apply_updates(params, updates), buffers, optimizer_state, key, position + 1
         return state, (loss, (logits.argmax(-1) == labels).mean())
 

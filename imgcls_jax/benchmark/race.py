@@ -45,7 +45,10 @@ def race(
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         job = write_job(folder, script, changes, trace or folder)
-        if job["network"] is None and any(x.python for x in entries.values()):
+        if job["has_own_step"]:  # the others would take a plain step, which is other work
+            terminal.say(f"{script.stem} has an objective or --accumulate, so it is timed alone.")
+            entries = {name: x for name, x in entries.items() if x.module == "ours"}
+        elif job["network"] is None and any(x.python for x in entries.values()):
             terminal.say(f"{script.stem} has no translation to Keras and PyTorch.")
             entries = {name: x for name, x in entries.items() if not x.python}
         elif job["network"] and job["network"]["is_only_in_torch"]:

@@ -28,7 +28,7 @@ def imgcls(args: list[str] | None = None) -> None:
 
             print("imgcls-jax", version("imgcls-jax"))
         elif given[:1] == ["train"]:  # its flags are an experiment's, which take JAX to describe
-            from imgcls_jax.cli.pretrained import train
+            from imgcls_jax.cli.train import train
 
             train(given[1:])
         else:

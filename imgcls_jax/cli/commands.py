@@ -14,7 +14,7 @@ from tyro.conf import Positional, arg
 from imgcls_jax.cli.output import print_rows, report
 from imgcls_jax.errors import UserError
 from imgcls_jax.options import TTA, ReadOptions, Schema
-from imgcls_jax.runtime import files, terminal
+from imgcls_jax.runtime import outputs, terminal
 
 if TYPE_CHECKING:
     from imgcls_jax import Run
@@ -102,7 +102,9 @@ class Predict(OnNewImages):
     def execute(self) -> None:
         from imgcls_jax.data.formats.table import SUFFIXES, is_submission
 
-        samples = [x for x in map(Path, self.paths) if x.suffix in SUFFIXES and is_submission(x)]
+        tables = (x for x in map(Path, self.paths) if x.suffix.lower() in SUFFIXES)
+        samples = list(filter(is_submission, tables))
+        # A submission takes the sample, and at most one more path, for its images.
         if sample := self.submission or (samples[0] if samples and len(self.paths) < 3 else None):
             self.fill_in(sample, [path for path in self.paths if Path(path) != sample])
         elif self.probabilities:
@@ -187,7 +189,7 @@ class Explain(OnNewImages):
         explanations = explain(
             self.open(), *self.paths, label=self.label, steps=self.steps, reading=self.reading
         )
-        with files.new_folder(self.out, "explain") as out:
+        with outputs.new_folder(self.out, "explain") as out:
             print_rows(starmap(row_of, enumerate(explanations, start=1)), self.json)
 
 
@@ -203,7 +205,7 @@ class Compare(Command):
     def execute(self) -> None:
         from imgcls_jax import compare, comparison_text
 
-        with files.new_folder(self.out, "compare") as out:
+        with outputs.new_folder(self.out, "compare") as out:
             result = compare(*self.runs, out=out)
         terminal.say(f"Figure: {out / 'comparison.png'}")
         report(result, comparison_text, self.json)
@@ -246,7 +248,9 @@ class Inspect(OnImages):
 
         dataset = load_dataset(self.data, self.reading, self.image_size)
         out = self.out or Path("runs", "inspect", re.sub(r"\W+", "_", Path(dataset.name).name))
-        report(inspect_dataset(dataset, out, self.show_class), inspection_text, self.json)
+        report(
+            inspect_dataset(dataset, out.expanduser(), self.show_class), inspection_text, self.json
+        )
 
 
 @dataclass(frozen=True)
@@ -263,7 +267,7 @@ class Audit(OnImages):
         from imgcls_jax.data.loading import load_dataset
         from imgcls_jax.reports.audit import audit_text, write_audit
 
-        with files.new_folder(self.out, "audit") as out:
+        with outputs.new_folder(self.out, "audit") as out:
             dataset = load_dataset(self.data, self.reading, self.image_size)
             faults = find_faults(dataset, self.run)
             write_audit(out, dataset, faults)
@@ -294,7 +298,7 @@ class Pack(Reading):
 
         result = pack(
             self.data,
-            self.out,
+            self.out.expanduser(),
             schema=self.schema,
             records_per_file=self.records_per_file,
             compress=self.gzip,

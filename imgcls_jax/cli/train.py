@@ -1,107 +1,82 @@
-"""An experiment script's command line."""
+"""`imgcls train`: write a script from a recipe and the flags, and run that script."""
 
-import shlex
-import sys
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import inspect
+import re
+import runpy
+from dataclasses import dataclass, fields, is_dataclass, replace
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
+from typing import Annotated, Any
 
+import tyro
+
+from imgcls_jax.cli.commands import Data
 from imgcls_jax.cli.flag_errors import OTHER_NAMES
-from imgcls_jax.cli.output import parse, plain_errors, report
-from imgcls_jax.errors import Interrupted, UserError
+from imgcls_jax.cli.output import parse
+from imgcls_jax.cli.recipes import finetune, linear_probe
+from imgcls_jax.cli.script import Flags, execute
+from imgcls_jax.data.loading import canonical_name
+from imgcls_jax.errors import UserError
 from imgcls_jax.experiment import Experiment
-from imgcls_jax.reports.comparing import comparison_text
-from imgcls_jax.reports.tables import result_text
-from imgcls_jax.runtime import cluster, files, terminal
-from imgcls_jax.runtime.cluster import Job
-from imgcls_jax.workflows.lr_finder import range_test
-from imgcls_jax.workflows.run import run
-from imgcls_jax.workflows.script import calling_script, run_name
-from imgcls_jax.workflows.series import Variants, plan, run_series
+from imgcls_jax.models.families import family_of
+from imgcls_jax.models.hub import Source
+
+ABOUT = "Train a pretrained network on your images, and score it."
+DEFAULT_MODEL = "timm/vit_small_patch16_224.augreg_in21k"
+DEFAULT_SIZE = 160  # its own 224 pixels take twice as long
+DINOV2_SIZE = 168  # their own 518 take 15 times as long
 
 
-@dataclass(frozen=True)
-class Flags:
-    experiment: Experiment
-    seeds: int = 1
-    """Run this many seeds, from --seed on, and report their mean and spread."""
-    folds: int | None = None
-    """Cross-validate: this many runs, each of which holds out another part of the training data."""
-    range_test: bool = False
-    """The learning-rate finder: in place of training, plot the loss against a rising rate."""
-    out: Path | None = None
-    """The run's folder, which must be new. None: runs/NAME/TIME."""
-    resume: bool = False
-    """Continue the run in --out from its latest checkpoint."""
-    json: bool = False
-    """Print the result as JSON."""
-    job: Job = field(default_factory=Job)
+@dataclass(frozen=True, kw_only=True)
+class Request(Experiment):
+    data: Data
+    network: Annotated[str, tyro.conf.arg(name="model")] = DEFAULT_MODEL
+    """One of timm's ResNets, ViTs, ConvNeXts or MobileNetV3s, or a folder that holds one."""
+    finetune: bool = False
+    """Train every layer, with lower rates for the earlier ones, and not only a new last layer."""
 
 
-def main(experiment: Experiment, args: list[str] | None = None) -> None:
-    """A script's command line: apply the flags, run the experiment, and print its result.
-
-    Args:
-        experiment: Gives the flags their defaults.
-        args: Flags, such as `["--epochs", "3"]`. None: those of the command line.
-    """
-    _main(Flags(experiment), {}, args, calling_script())
-
-
-def main_comparison(
-    experiment: Experiment, variants: Variants, seeds: int = 3, args: list[str] | None = None
-) -> None:
-    """Like `main`, but train each variant on several seeds, and print a comparison.
-
-    Args:
-        experiment: What the variants have in common.
-        variants: Each variant's name, and the settings that it changes.
-        seeds: The default of `--seeds`.
-        args: As for `main`.
-
-    Example:
-        main_comparison(experiment, {"plain": {"augment": None}, "augmented": {}})
-    """
-    _main(Flags(experiment, seeds), variants, args, calling_script())
-
-
-def _main(defaults: Flags, variants: Variants, args: list[str] | None, script: Path | None) -> None:
-    if args is None and terminal.in_notebook():
-        args = []  # in a notebook, the command line is the kernel's
-    with plain_errors():
-        execute(parse(Flags, args, OTHER_NAMES, default=defaults), variants, args, script)
-
-
-def execute(flags: Flags, variants: Variants, args: list[str] | None, script: Path | None) -> None:
-    """Do what the flags ask, and print the result, or else how to resume."""
-    flags.job.join()
-    try:
-        result, as_text = _work(flags, variants, script)
-    except Interrupted as stop:
-        command = _resuming_command(flags, stop.folder, args)
-        terminal.say(f"Stopped. To go on from the latest checkpoint:\n  {command}")
-        raise
-    if cluster.is_main_process():
-        report(result, as_text, flags.json)
+def train(args: list[str]) -> None:
+    if any(x.partition("=")[0] in ("--data", "--dataset", "--data-dir") for x in args):
+        raise UserError("Give the data with no flag before it: imgcls train DATA")
+    recipe = finetune if "--finetune" in args else linear_probe  # it gives the flags their defaults
+    defaults = Flags(Request(**vars(recipe.experiment) | {"data": tyro.MISSING}))
+    flags = parse(
+        Flags, args, OTHER_NAMES, default=defaults, prog="imgcls train", description=ABOUT
+    )
+    request = flags.experiment
+    source = Source(request.network)
+    family_of(config := source.config())  # refuses another kind before any image is decoded
+    size = DINOV2_SIZE if "dinov2" in config["architecture"] else None
+    size = DEFAULT_SIZE if request.network == DEFAULT_MODEL else size
+    request = replace(request, image_size=request.image_size or size)
+    changes: dict[str, Any] = {
+        field.name: getattr(request, field.name)
+        for field in fields(Experiment)
+        if getattr(request, field.name) != getattr(recipe.experiment, field.name)
+    }
+    # Whole paths, so that the script works from any folder.
+    changes["data"] = canonical_name(request.data)
+    if "leave_out" in changes:
+        changes["leave_out"] = canonical_name(Path(changes["leave_out"]))
+    if "learns_from" in changes:
+        changes["learns_from"] = tuple(canonical_name(Path(x)) for x in request.learns_from)
+    network = str(source.folder.absolute() if source.folder else source.name)
+    with TemporaryDirectory() as folder:
+        script, text = Path(folder, "train.py"), inspect.getsource(recipe)
+        script.write_text(filled_in(text, network, changes), encoding="utf-8")
+        experiment = runpy.run_path(str(script))["experiment"]
+        execute(replace(flags, experiment=experiment), {}, None, script)
 
 
-def _resuming_command(flags: Flags, folder: Path, args: list[str] | None) -> str:
-    more = [] if flags.out else ["--out", str(folder)]
-    more += [] if flags.resume else ["--resume"]
-    return shlex.join([*sys.orig_argv, *more]) if args is None else f"args={[*args, *more]}"
-
-
-def _work(flags: Flags, variants: Variants, script: Path | None) -> tuple[Any, Callable]:
-    experiment, out = flags.experiment, flags.out and flags.out.expanduser()
-    if flags.range_test:
-        if flags.resume or flags.job != Job():
-            raise UserError("--range-test is one short process. Run it without --resume or a job.")
-        with files.new_folder(out, run_name(script)) as out:
-            result = range_test(experiment, out)
-        terminal.say(f"Figure: {out / 'range_test.png'}")
-        return result, lambda x: f"Try --learning-rate {x['suggested_rate']:.1g}"
-    if variants or flags.seeds != 1 or flags.folds is not None:
-        runs = plan(experiment, variants, flags.seeds, flags.folds)
-        return run_series(runs, out, resume=flags.resume, script=script), comparison_text
-    return run(experiment, out, resume=flags.resume, script=script).result, result_text
+def filled_in(recipe: str, network: str, changes: dict[str, Any]) -> str:
+    """A recipe's text with other settings. Each value is written as a literal, and so stays one."""
+    start, opening, rest = recipe.partition("experiment = Experiment(\n")
+    settings, closing, end = rest.partition("\n)\n")
+    lines = settings.replace('"timm/NAME"', repr(network)).split("\n")
+    for name, value in changes.items():
+        place = next((i for i, x in enumerate(lines) if x.startswith(f"    {name}=")), len(lines))
+        lines[place : place + 1] = [f"    {name}={value!r},"]
+        if is_dataclass(value):
+            start = re.sub(r"(?<=import Experiment, )", f"{type(value).__name__}, ", start)
+    return "".join([start, opening, "\n".join(lines), closing, end])

@@ -32,7 +32,7 @@ from imgcls_jax.options import Fit, ReadOptions
 from imgcls_jax.runtime import files, terminal
 
 SHAPES = "shapes.json"
-VERSION = 4  # raise it whenever a reader would now give other pixels, labels or problems
+VERSION = 5  # raise it whenever a reader would now give other pixels, labels or problems
 
 
 def cached(
@@ -74,7 +74,7 @@ def cached(
 def _decoded(
     current: Path, name: str, source: Source, shape: Shape, fit: Fit, bits: int | None
 ) -> Dataset:
-    # The format takes nothing but numbers, since this folder may be deleted.
+    # :d takes only integers, so a stored shape cannot name another folder for us to delete.
     folder = current / "{:d}x{:d}x{:d}x{:d}x{:d}".format(
         *shape, bits or 0, get_args(Fit).index(fit)
     )

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Bool, Int, Shaped, UInt8
 
 from imgcls_jax.data.source import Problem
-from imgcls_jax.errors import UserError
+from imgcls_jax.errors import UserError, some_of
 
 UNLABELLED = -1
 
@@ -55,8 +55,8 @@ class Dataset:
     problems: tuple[Problem, ...]  # what the source held but could not give
     why_unlabelled: str
     doubt: str | None  # why the labels or splits cannot be trusted
-    how: str  # the source was read
-    remarks: dict[str, int]  # how many images `decode` has said each thing of
+    how: str  # how the source was read, in words that follow "as"
+    remarks: dict[str, int]  # the number of images with each of `decode`'s remarks, such as FRAMES
     bits: int | None  # that 16-bit files use, if there are any
 
     def _repr_html_(self) -> str:
@@ -87,18 +87,21 @@ class Dataset:
         counts = np.bincount(self.labels[self.labels != UNLABELLED], None, len(self.class_names))
         return dict(zip(self.class_names, counts.tolist(), strict=True))
 
-    def with_classes(self, class_names: tuple[str, ...]) -> "Dataset":
-        """Number the labels by another list of classes, matching them by name."""
+    def renumbered(self, class_names: tuple[str, ...]) -> "Dataset":
+        """Number the labels by another list of classes. Any that it lacks become unlabelled."""
         places = {name: place for place, name in enumerate(class_names)}
-        present = [self.class_names[label] for label in np.unique(self.labels)]
-        if unknown := [name for name in present if name not in places]:
-            known = ", ".join(class_names[:10]) + ", ..." * (len(class_names) > 10)
+        labels = np.array([*(places.get(x, UNLABELLED) for x in self.class_names), UNLABELLED])
+        return replace(self, class_names=class_names, labels=labels.astype(np.int32)[self.labels])
+
+    def with_classes(self, class_names: tuple[str, ...]) -> "Dataset":
+        """`renumbered`, for data whose classes must all be among `class_names`."""
+        known = set(class_names)
+        if unknown := [x for x, count in self.class_counts().items() if count and x not in known]:
             raise UserError(
-                f"{self.name} has labels that the model does not know: {', '.join(unknown)}.\n"
-                f"Its training images have {known}. Rename or remove the others."
+                f"{self.name} has labels that the model does not know: {some_of(unknown, 20)}.\n"
+                f"Its training images have {some_of(class_names, 10)}. Rename or remove the others."
             )
-        renumbered = np.array([places.get(name, UNLABELLED) for name in self.class_names], np.int32)
-        return replace(self, class_names=class_names, labels=renumbered[self.labels])
+        return self.renumbered(class_names)
 
 
 Images = Dataset | np.ndarray

@@ -34,7 +34,7 @@ from imgcls_jax.runtime.files import digest_of
 
 LARGEST_KEPT_SIDE = 256
 DEFAULT_SIZE = 64
-FULL_RANGE = 0  # as `bits`: all 16 of them, and an image that would then be nearly black is bad
+FULL_RANGE = 0  # as `bits`: scale from all 16, and refuse an image that would be nearly black
 FRAMES = "has more frames"
 BANDS = "has more bands than the model takes"
 

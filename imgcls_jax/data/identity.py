@@ -54,7 +54,7 @@ def kinship(example: Example) -> str | None:
     if example.group is not None:
         return f"group {example.group}"
     original = _ROBOFLOW.search(example.id) if ".rf." in example.id else None
-    return original and f"original {original[1]} of {example.label}"
+    return original and f"original {original[1]} of {example.label_name or example.label}"
 
 
 def group_together(identities: Sequence[Identity], kin: Sequence[str | None]) -> list[str]:

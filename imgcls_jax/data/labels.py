@@ -5,10 +5,8 @@ import unicodedata
 from collections.abc import Collection
 from dataclasses import replace
 
-import numpy as np
-
-from imgcls_jax.data.dataset import UNLABELLED, Dataset
-from imgcls_jax.data.source import some_of
+from imgcls_jax.data.dataset import Dataset
+from imgcls_jax.errors import some_of
 
 _MARKS = re.compile(
     r"#?n/?a|n\.a\.?|<na>|nan|nat|\(?null\)?|\\n|undefined|unlabell?ed|\(blank\)|(?-i:None)|[-?.–—]+",  # noqa: RUF001
@@ -39,17 +37,10 @@ def without_marks(dataset: Dataset) -> Dataset:
     """Images with such a mark become unlabelled."""
     if not (marks := missing_marks(dataset.class_names)):
         return dataset
-    kept = {
-        name: place for place, name in enumerate(x for x in dataset.class_names if x not in marks)
-    }
-    places = np.array(
-        [*(kept.get(x, UNLABELLED) for x in dataset.class_names), UNLABELLED], np.int32
-    )
+    kept = tuple(name for name in dataset.class_names if name not in marks)
     why = f"is marked {' or '.join(marks)}, which means no label; if that is a class, rename it"
     why = ", or ".join(filter(None, (dataset.why_unlabelled, why)))
-    return replace(
-        dataset, class_names=tuple(kept), labels=places[dataset.labels], why_unlabelled=why
-    )
+    return replace(dataset.renumbered(kept), why_unlabelled=why)
 
 
 def doubt_of_several(labels: Collection[str]) -> str | None:

@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from imgcls_jax.data.dataset import UNLABELLED, Dataset
-from imgcls_jax.data.formats.table import PATH_COLUMNS, read_table, unguard
+from imgcls_jax.data.formats.table import PATH_COLUMNS, read_table
 from imgcls_jax.data.walking import is_image
 from imgcls_jax.errors import UserError
+from imgcls_jax.runtime.text import unguard
 
 
 def listed_images(path: str | Path) -> frozenset[str]:

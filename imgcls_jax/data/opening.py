@@ -22,8 +22,9 @@ from imgcls_jax.data.formats import (
 )
 from imgcls_jax.data.formats.choosing import choose_table, held_out_labels
 from imgcls_jax.data.formats.published import did_you_mean
-from imgcls_jax.data.source import Example, Source, some_of, split_named
-from imgcls_jax.errors import UserError
+from imgcls_jax.data.source import Example, Source
+from imgcls_jax.data.split_names import split_named
+from imgcls_jax.errors import UserError, some_of
 from imgcls_jax.options import ReadOptions
 from imgcls_jax.runtime import terminal
 
@@ -60,10 +61,16 @@ def _matches(pattern: Path) -> tuple[Path, list[Path]]:
     root = next(parent for parent in pattern.parents if parent.exists())
     matches = glob.glob(str(pattern.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
     paths = sorted(root / match for match in matches if not walking.is_clutter(Path(match).name))
+    ignored = {x for x in {path.parent for path in paths} if _is_in_ignored(x, root)}
+    paths = [path for path in paths if path.parent not in ignored]
     if not (paths := [path for path in paths if not path.is_dir()]):
         hint = did_you_mean(pattern.relative_to(root).parts[0], root)
         raise UserError(f"Nothing is at {pattern}. {hint}Check the path.")
     return root, paths
+
+
+def _is_in_ignored(folder: Path, root: Path) -> bool:
+    return folder != root and (walking.is_ignored(folder) or _is_in_ignored(folder.parent, root))
 
 
 def _several(
@@ -75,7 +82,7 @@ def _several(
     tables = lists + [x for x in in_parquet if has_images or not parquet.has_images(x)]
     if not has_images and (source := _of_many_images(root, others, tables, reading, alone)):
         return source
-    videos = [x for x in others if x.name.lower().endswith(walking.VIDEO_SUFFIXES)]
+    videos = list(filter(walking.is_video, others))
     packed = list(filter(archives.is_archive, others))  # most often, what the folder came from
     for kind, unused in (("video", videos), ("archive", packed)):
         if count := len(unused):
@@ -121,11 +128,11 @@ def _of_many_images(
             if listed := choose_table(root, lists, reading):
                 return listed
         return _unpacked(root, [*packed, *lists], reading, alone)
-    return choose_table(root, lists, reading) if alone else None  # of pixels
+    return choose_table(root, lists, reading) if alone else None  # a table may hold the pixels
 
 
 def _could_be_records(path: Path) -> bool:
-    return not archives.is_archive(path) and not path.name.lower().endswith(walking.VIDEO_SUFFIXES)
+    return not archives.is_archive(path) and not walking.is_video(path)
 
 
 def _unpacked(data: Path, paths: Sequence[Path], reading: ReadOptions, alone: bool) -> Source:

@@ -29,7 +29,7 @@ from imgcls_jax.data.source import (
 )
 from imgcls_jax.errors import UserError
 from imgcls_jax.options import ReadOptions, Schema
-from imgcls_jax.runtime import files, terminal
+from imgcls_jax.runtime import outputs, terminal
 
 KEYS = {  # of the image, the label and the id
     "standard": ("image/encoded", "image/class/label", "image/filename"),
@@ -47,7 +47,7 @@ def pack(
     reading: ReadOptions | None = None,
 ) -> dict[str, Any]:
     """Write the folder `out`, whole or not at all. Returns what went into it."""
-    files.check_new(out)
+    outputs.check_new(out)
     if records_per_file < 1:
         raise UserError(f"--records-per-file must be at least 1, not {records_per_file}.")
     reading = reading or ReadOptions()
@@ -59,7 +59,7 @@ def pack(
     def write(bits: int | None) -> dict[str, Any]:
         serialize = partial(_serialize, schema=schema, classes=classes, bits=bits)
         problems: list[Problem] = []
-        with files.filled(out) as draft:
+        with outputs.filled(out) as draft:
             records = set_aside(decode.map_examples(serialize, source.read()), problems)
             counts = _write(draft, records, records_per_file, compress)
             refuse_or_skip(problems, reading.skip_bad)
@@ -121,9 +121,8 @@ def _encode(example: Example, jpeg_only: bool, bits: int | None) -> tuple[bytes,
     is_plain = image.format in JPEG_FORMATS and image.mode in ("L", "RGB") and is_upright(image)
     if is_plain:
         image.draft(None, (1, 1))  # its pixels are not needed
-    cleaned, identity = decode.cleaned(
-        example, content, image, bits
-    )  # proves that all of it decodes
+    # This also proves that all of it decodes.
+    cleaned, identity = decode.cleaned(example, content, image, bits)
     if is_plain and isinstance(content, bytes):
         return content, identity
     file = io.BytesIO()

@@ -5,13 +5,12 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from imgcls_jax.data.split_names import HELD_OUT
 from imgcls_jax.errors import UserError
 from imgcls_jax.runtime import terminal
 
@@ -23,12 +22,6 @@ _FAULTS_OF_A_FILE = (
     *(errno.ENOENT, errno.EACCES, errno.EPERM, errno.EISDIR, errno.ENOTDIR),
     *(errno.ELOOP, errno.ENAMETOOLONG, errno.EINVAL),
 )
-_SPLIT_WORDS = {
-    "train": "train|training|trainval",
-    "validation": "val|valid|validation|dev|eval|evaluation",
-    "test": "test|testing|holdout|heldout",
-}
-_FILLERS = "set|data|dataset|images?|imgs?|files|split|list|public|private"
 
 
 class Example(NamedTuple):
@@ -49,6 +42,9 @@ class Problem(NamedTuple):
     split: str = "train"
 
 
+Items = list[Example | Problem]
+
+
 @dataclass(frozen=True)
 class Source:
     files: Sequence[Path]  # a change to any of them outdates the decoded copy
@@ -61,44 +57,10 @@ class Source:
 
 def say_how(data: object, how: str, splits: Iterable[str] = ()) -> None:
     counts = Counter(splits)
-    sizes = [f"{counts[split]:,} {split}" for split in _SPLIT_WORDS if counts[split]]
+    sizes = [f"{counts[split]:,} {split}" for split in ("train", *HELD_OUT) if counts[split]]
     sizes = [f"{counts.total():,}"] if counts.keys() == {"train"} else sizes
     if how:
         terminal.say(f"Reading {data} as {how}." + f" Images: {', '.join(sizes)}." * bool(counts))
-
-
-def splits_of_files(names: Sequence[str]) -> list[str]:
-    """By their names or folders. A lone "validation" file is simply the data."""
-    splits = [split_in(name) or "train" for name in names]
-    return splits if len(set(splits)) > 1 else ["train"] * len(names)
-
-
-def split_in(name: str) -> str | None:
-    """The split that a name such as val, x_train or testset.tfrecord speaks of; the last counts."""
-    for word in reversed(words_in(name)):
-        for split, spellings in _SPLIT_WORDS.items():
-            if re.fullmatch(f"({spellings})({_FILLERS})?", word):
-                return split
-    return None
-
-
-@lru_cache(2**12)
-def split_named(name: str) -> str | None:
-    """`split_in`, for a name that says nothing else: "Test set", but not "test tube"."""
-    others = [word for word in words_in(name) if not split_in(word)]
-    return split_in(name) if all(re.fullmatch(_FILLERS, word) for word in others) else None
-
-
-def words_in(name: str) -> list[str]:
-    """In lower case, also from TrainImages. Digits and signs only separate them."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
-    return re.findall(r"[a-z]+|[^\W\d_a-z]+", re.sub(r"(hold|held)[\W_]out", r"\1out", spaced))
-
-
-def some_of(names: Iterable[object], most: int = 5) -> str:
-    """The first few, for a message."""
-    first = list(islice(map(str, names), most + 1))
-    return ", ".join(first[:most]) + " and more" * (len(first) > most)
 
 
 def refuse_if_drive_failed(error: Exception, name: object) -> None:

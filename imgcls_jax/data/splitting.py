@@ -10,8 +10,8 @@ from imgcls_jax.data import leave_out as listed
 from imgcls_jax.data import sampling
 from imgcls_jax.data.dataset import UNLABELLED, Dataset
 from imgcls_jax.data.record import Locator, Record, are_among, known_as, with_their_groups
-from imgcls_jax.data.source import Problem, refuse_or_skip, some_of
-from imgcls_jax.errors import UserError
+from imgcls_jax.data.source import Problem, refuse_or_skip
+from imgcls_jax.errors import UserError, some_of
 from imgcls_jax.runtime import files, terminal
 
 TEST_FRACTION = 0.2
@@ -110,21 +110,12 @@ def split_as_before(
     elif is_all and (added := is_usable & ~with_their_groups(dataset, locator.is_taken)).any():
         cause = f"it did not have {some_of(dataset.ids[added])}"
     else:
-        places = {name: place for place, name in enumerate(class_names)}
-        labels = np.array(
-            [*(places.get(x, UNLABELLED) for x in dataset.class_names), UNLABELLED], np.int32
-        )
         unlabelled = dataset.ids[
             (dataset.labels == UNLABELLED) & (dataset.splits != "test") & ~is_listed
         ]
         problems = [problem for problem in dataset.problems if problem.id not in left_out]
         problems += [Problem(id, dataset.why_unlabelled) for id in unlabelled]
-        dataset = replace(
-            dataset,
-            class_names=class_names,
-            labels=labels[dataset.labels],
-            problems=tuple(problems),
-        )
+        dataset = replace(dataset.renumbered(class_names), problems=tuple(problems))
         train, held, test = (dataset.select(np.array(rows[part], int)) for part in PARTS)
         splits = Splits(train, held, test, "", frozenset(record.get("inherited", ())))
         if splits.record()["labels_sha256"] == record["labels_sha256"]:

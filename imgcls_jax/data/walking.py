@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
 
-from imgcls_jax.runtime import files
+from imgcls_jax.runtime import outputs
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif"),
@@ -26,11 +26,18 @@ _CLUTTER_FOLDERS = {"__macosx", "__pycache__", "@eadir"}
 _CLUTTER_FILES = {"thumbs.db", "icon\r", "readme", "license"}
 
 
-def is_clutter(name: str, is_folder: bool = False) -> bool:
+def is_clutter(name: str) -> bool:
     name = name.lower()
-    if is_folder:
-        return name.startswith(".") or name in _CLUTTER_FOLDERS
     return name.startswith(".") or name in _CLUTTER_FILES or name.endswith(_TEXT_SUFFIXES)
+
+
+def is_ignored(folder: Path) -> bool:
+    name = folder.name.lower()
+    return name.startswith(".") or name in _CLUTTER_FOLDERS or outputs.is_output(folder)
+
+
+def is_video(path: Path) -> bool:
+    return path.name.lower().endswith(VIDEO_SUFFIXES)
 
 
 def is_image(name: str | Path) -> bool:
@@ -57,12 +64,13 @@ def walk(folder: Path, lists: list[Path], above: frozenset[Path] = frozenset()) 
     with os.scandir(folder) as listing:
         entries = sorted(listing, key=lambda entry: entry.name)
     for entry in entries:
-        if is_clutter(entry.name, entry.is_dir()):
-            lists += [folder / entry.name] if is_list(entry.name) and entry.is_file() else []
-        elif not entry.is_dir():
-            found.append(folder / entry.name)
-        elif not files.is_output(folder / entry.name):
-            found += walk(folder / entry.name, lists, above | {real})
+        path = folder / entry.name
+        if entry.is_dir():
+            found += [] if is_ignored(path) else walk(path, lists, above | {real})
+        elif not is_clutter(entry.name):
+            found.append(path)
+        elif is_list(entry.name) and entry.is_file():
+            lists.append(path)
     return found
 
 

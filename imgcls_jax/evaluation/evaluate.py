@@ -94,6 +94,8 @@ def evaluate(
     """
     record, own_reading = run.record, run.reading_with(None)
     if data is None:
+        if replace(run.reading_with(reading), skip_bad=False) != own_reading:
+            raise UserError("Flags such as --label-key are for other data. Name it with --data.")
         try:
             dataset = load_as_stored(run.config, run.config["source"], own_reading, download=False)
         except UserError as error:
@@ -136,7 +138,7 @@ def evaluate_on(
         return np.column_stack([verdicts(plain, labels), is_right_with_tta, *kept])
 
     rows = map_logits(classify, test, judge, together=together)
-    judged, is_right_with_tta, logits = np.split(rows, [4, 5], axis=1)
+    judged, is_right_with_tta, logits = np.split(rows, [4, 5], axis=1)  # there are four verdicts
     shares = metrics.auc_shares(-Outcome(test, judged).losses, test.labels)
     if keeps_logits:
         auc = float(shares(logits, test.labels).sum())

@@ -11,9 +11,12 @@ import numpy as np
 from jaxtyping import Bool, Float, UInt8
 from scipy.special import logsumexp, softmax
 
-from imgcls_jax.errors import UserError
+from imgcls_jax.errors import UserError, some_of
 from imgcls_jax.evaluation.inputs import outputs_for
-from imgcls_jax.inference.batches import classify_batches, inference_batch_size, padded_batches
+from imgcls_jax.inference.batches import (
+    compute_logits,
+    inference_batch_size,
+)
 from imgcls_jax.options import ReadOptions
 from imgcls_jax.run_folder.run import Run
 
@@ -59,7 +62,7 @@ def explain(
     if not 2 <= steps <= MOST_STEPS:
         raise UserError(f"--steps must be from 2 to {MOST_STEPS}, not {steps}.")
     if label is not None and label not in run.class_names:
-        raise UserError(f"The run has no class {label!r}. Its first is {run.class_names[0]!r}.")
+        raise UserError(f"The run has no class {label!r}. It has {some_of(run.class_names, 20)}.")
     outputs = outputs_for(run, run.classify, paths, reading)
     size = inference_batch_size(run.image_shape, 2 * steps**2)
     return (
@@ -80,7 +83,7 @@ def explain_image(
     boxes = np.array([np.outer(row, column) for row in rows for column in columns])
     hidden = np.concatenate([np.zeros_like(boxes[:1]), boxes, ~boxes])[..., None]
     covered = np.where(hidden, image.mean((0, 1)).astype(np.uint8), image)
-    logits = classify_batches(run.classify, padded_batches(covered, batch_size), len(covered))
+    logits = compute_logits(run.classify, covered, batch_size)
     place = run.class_names.index(label)
     odds = logits[:, place] - logsumexp(np.delete(logits, place, axis=1), axis=1)
     without, alone = odds[1:].reshape(2, steps, steps)

@@ -16,7 +16,7 @@ from imgcls_jax.inference.fitting import fitted
 from imgcls_jax.inference.graph import export_portably
 from imgcls_jax.run_folder.reading import decoding_of
 from imgcls_jax.run_folder.run import Run
-from imgcls_jax.runtime import files
+from imgcls_jax.runtime import files, outputs
 
 
 def export(
@@ -48,7 +48,7 @@ def export(
     if (onnx or int8) and not (find_spec("onnx") and find_spec("onnxruntime")):
         raise UserError('ONNX needs two more libraries. Run pip install -e ".[onnx]".')
     out = Path(out).expanduser()
-    files.check_new(out)  # before the work
+    outputs.check_new(out)  # before the work
     needed = flatten_dict(run.inference_variables, sep="/")
     weights = {name: np.array(array, order="C") for name, array in needed.items()}
 
@@ -71,7 +71,7 @@ def export(
         "platforms": list(exported.platforms),
         "arguments": [[*sorted(weights), "images"][i] for i in exported.module_kept_var_idx],
     }
-    with files.filled(out) as draft:
+    with outputs.filled(out) as draft:
         if onnx or int8:
             from imgcls_jax.exporting.to_onnx.checked import write_onnx
 

@@ -1,4 +1,4 @@
-"""Which route the layers take while a function is traced: tuned or plain, and in what precision."""
+"""Which route the layers take as a function is traced (tuned, portable or plain), and its dtype."""
 
 from contextlib import AbstractContextManager
 from typing import Any

@@ -9,8 +9,7 @@ import numpy as np
 from imgcls_jax.audit.findings import to_leave_out
 from imgcls_jax.audit.suspects import Finding
 from imgcls_jax.data.dataset import Dataset
-from imgcls_jax.reports.data_figures import CAPTION_WIDTH, class_bars
-from imgcls_jax.reports.drawing import drawable, image_grid
+from imgcls_jax.reports.drawing import CAPTION_WIDTH, class_bars, class_labels, drawable, image_grid
 from imgcls_jax.runtime import files
 from imgcls_jax.runtime.text import csv_line, table
 
@@ -22,7 +21,7 @@ GROUPS = {
 }
 IMAGES = {
     "blank": "Blank images",
-    "suspect_labels": "Likely wrong labels",
+    "suspect_labels": "Labels that the model disputes",
     "strangers": "Images that fit no class well",
 }
 
@@ -44,7 +43,13 @@ def write_audit(out: Path, dataset: Dataset, faults: dict[str, Any]) -> None:
             _draw(out / f"{kind}.png", f"{title}: the first {len(images)}", dataset, images)
     if counts := faults["training_images_by_class"]:
         values = np.array(list(counts.values()))
-        class_bars(out / "classes.png", "Training images by class", list(counts), values, "{:,.0f}")
+        class_bars(
+            out / "classes.png",
+            "Training images by class",
+            class_labels(list(counts)),
+            values,
+            "{:,.0f}",
+        )
 
 
 def audit_text(faults: dict[str, Any]) -> str:

@@ -1,4 +1,4 @@
-"""What all figures share: the style, names that can be drawn, and grids of images."""
+"""What all figures share: the style, names that can be drawn, bars and grids of images."""
 
 import math
 from collections import Counter
@@ -13,13 +13,15 @@ import numpy as np
 from matplotlib.figure import Figure
 from rich.cells import cell_len, chop_cells
 
-from imgcls_jax.data.source import some_of
+from imgcls_jax.errors import some_of
 from imgcls_jax.reports.fonts import DEFAULT_FONT, advice, font_for
 from imgcls_jax.runtime import files, terminal
 from imgcls_jax.runtime.terminal import printable
 
 BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#007a55", "#c8380a"
 LONGEST_KEY = 100  # classes
+CAPTION_WIDTH = 18
+MOST_BARS = 100
 
 
 @contextmanager
@@ -123,3 +125,29 @@ def _shorten(name: str, width: int) -> str:
         return name
     half = (width - 1) // 2
     return f"{chop_cells(name, half)[0]}…{chop_cells(name[::-1], half)[0][::-1]}"
+
+
+def pick(count: int, among: int) -> np.ndarray:
+    """Up to `count` places, the same ones every time."""
+    return np.random.default_rng(0).choice(among, min(count, among), replace=False)
+
+
+def class_bars(
+    path: Path, title: str, labels: Sequence[str], values: np.ndarray, form: str
+) -> None:
+    """A bar a class, in columns of 50. Of more than 100 classes, the lowest."""
+    shown = np.sort(np.argsort(values, kind="stable")[:MOST_BARS])
+    if len(shown) < len(values):
+        title += f": the lowest {len(shown)} of {len(values):,}"
+    names = np.array(labels, object)
+    columns = np.array_split(shown, math.ceil(len(shown) / 50))
+    size = 5.5 * len(columns), 0.8 + 0.2 * len(columns[0])
+    with figure(path, *size, names[shown].tolist()) as drawing:
+        drawing.suptitle(title)
+        panels = drawing.subplots(1, len(columns), squeeze=False)[0]
+        for axes, part in zip(panels, columns, strict=True):
+            bars = axes.barh(range(len(part)), values[part], tick_label=names[part], color=BLUE)
+            axes.bar_label(bars, fmt=form, padding=3, fontsize=8)
+            limit = 1.15 * (values[shown].max() or 1)
+            axes.set(xlim=(0, limit), ylim=(len(part) - 0.4, -0.6), xticks=[])
+            axes.spines["bottom"].set_visible(False)

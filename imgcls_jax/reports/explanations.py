@@ -7,8 +7,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 
 from imgcls_jax.evaluation.explain import Explanation
-from imgcls_jax.reports.data_figures import CAPTION_WIDTH
-from imgcls_jax.reports.drawing import drawable, image_grid
+from imgcls_jax.reports.drawing import CAPTION_WIDTH, drawable, image_grid
 
 FOR, AGAINST = (255, 40, 0), (0, 110, 255)
 FAINT = 0.5  # of log-odds. Weaker evidence is not stretched to the full colour.

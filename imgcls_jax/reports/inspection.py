@@ -8,10 +8,10 @@ import numpy as np
 from imgcls_jax.data.dataset import UNLABELLED, Dataset
 from imgcls_jax.data.image import open_image
 from imgcls_jax.data.source import Problem, list_problems
-from imgcls_jax.errors import UserError
+from imgcls_jax.errors import UserError, some_of
 from imgcls_jax.reports import data_figures
 from imgcls_jax.reports.drawing import class_key
-from imgcls_jax.runtime import files
+from imgcls_jax.runtime import outputs
 from imgcls_jax.runtime.text import table
 
 
@@ -19,8 +19,8 @@ def inspect_dataset(dataset: Dataset, out: Path, show_class: str | None = None) 
     """Draw the figures in `out`, and return the facts."""
     names = dataset.class_names
     if show_class is not None and show_class not in names:
-        raise UserError(f"There is no class {show_class}. The classes are {', '.join(names)}.")
-    files.own_folder(out)
+        raise UserError(f"There is no class {show_class}. The classes are {some_of(names, 20)}.")
+    outputs.own_folder(out)
     histogram = _pixel_histogram(dataset)
     data_figures.samples(out / "samples.png", dataset)
     data_figures.pixel_histogram(out / "pixel_histogram.png", histogram)

@@ -62,7 +62,8 @@ def write_report(
 def _explain_mistakes(path: Path, run: Run, evaluation: Evaluation, hardest: np.ndarray) -> None:
     """Few and coarse, since each step of the box costs two predictions."""
     test, names = evaluation.dataset, run.class_names
-    size = inference_batch_size(test.image_shape, len(test))  # as compiled
+    # The batch size that scoring has already compiled.
+    size = inference_batch_size(test.image_shape, len(test))
     wrong = hardest[~evaluation.is_right[hardest]][:3]
     explanations = [
         explain_image(run, test.ids[i], image, names[evaluation.predictions[i]], 3, size)

@@ -16,16 +16,18 @@ from imgcls_jax.data.dataset import Dataset
 from imgcls_jax.evaluation.evaluate import Evaluation
 from imgcls_jax.evaluation.outcome import Outcome
 from imgcls_jax.inference.batches import compute_logits, inference_batch_size
-from imgcls_jax.reports.data_figures import CAPTION_WIDTH, class_bars, pick
 from imgcls_jax.reports.drawing import (
     BLUE,
+    CAPTION_WIDTH,
     GREEN,
     ORANGE,
     RED,
+    class_bars,
     class_labels,
     drawable,
     figure,
     image_grid,
+    pick,
     show_image,
 )
 
@@ -119,7 +121,8 @@ def highest_loss(path: Path, outcome: Outcome, chosen: np.ndarray) -> None:
 
 def probabilities(path: Path, outcome: Evaluation) -> None:
     (index,) = chosen = pick(1, len(outcome.dataset))
-    size = inference_batch_size(outcome.dataset.image_shape, len(outcome.dataset))  # as compiled
+    # The batch size that scoring has already compiled.
+    size = inference_batch_size(outcome.dataset.image_shape, len(outcome.dataset))
     values = softmax(compute_logits(outcome.classify, outcome.dataset.images(chosen), size)[0])
     likeliest = np.argsort(-values)[:10]
     names, label = class_labels(outcome.dataset.class_names), outcome.dataset.labels[index]

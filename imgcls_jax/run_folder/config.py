@@ -11,6 +11,7 @@ from importlib.metadata import version
 from typing import Any
 
 import jax
+import numpy as np
 
 from imgcls_jax.data.splitting import Splits
 from imgcls_jax.errors import UserError
@@ -66,9 +67,8 @@ def differences(then: dict[str, Any], experiment: Experiment) -> dict[str, str]:
     before, changed = all_settings(then, type(experiment)), {}
     for name, value in _describe(experiment).items():
         old, new = before[name], value
-        if (
-            name in ("initialise", "finalize", "init_extra") and old and new
-        ):  # only their arguments count
+        # These are not in the fingerprint, so their arguments are compared, but not their names.
+        if name in ("initialise", "finalize", "init_extra") and old and new:
             old, new = (str(x).partition("(")[2] for x in (old, new))
         if name in ("metrics", "validation_metrics") and list(old) != list(new):
             changed["columns"] = f"the metrics were {list(old)} and are now {list(new)}"
@@ -95,6 +95,8 @@ def check_processes_agree(config: dict[str, Any], splits: Splits) -> None:
 
 def _describe(value: Any) -> Any:
     """A setting as JSON that is the same in every process."""
+    if isinstance(value, np.generic):  # such as a seed from np.arange
+        return value.item()
     if value is None or isinstance(value, str | bool | int | float):
         return value
     if isinstance(value, tuple | list):

@@ -131,7 +131,7 @@ class Run:
         return replace(ReadOptions(**known), raw_shape=shape, skip_bad=reading.skip_bad)
 
     def logits(self, images: UInt8[np.ndarray, "n h w c"]) -> Float[np.ndarray, "n classes"]:
-        """Classify any number of images, in batches.
+        """Classify one image or more, in batches.
 
         Args:
             images: Pixels from 0 to 255, each image of the run's `image_shape`.
@@ -153,6 +153,8 @@ class Run:
         return compute_logits(self.embed, self._checked(images))
 
     def _checked(self, images: np.ndarray) -> np.ndarray:
+        if not len(images):
+            raise UserError("Give at least one image. This array has none.")
         if images.dtype != np.uint8 or images.shape[1:] != self.image_shape:
             raise UserError(
                 f"This run takes a batch of uint8 images of shape {self.image_shape}, "

@@ -21,7 +21,7 @@ from imgcls_jax.run_folder.reading import (
     read_config,
     runs_inside,
 )
-from imgcls_jax.runtime import cluster, files, terminal
+from imgcls_jax.runtime import cluster, files, outputs, terminal
 
 LOG, REPORT = "log.txt", "report.html"
 # Any other file is replaced whole, which follows no link.
@@ -61,7 +61,7 @@ def _claim(out: Path | None, name: str, resume: bool, stack: ExitStack) -> Path:
     if out and (resume or exists):
         _check_ours(out, resume)
     else:
-        out = stack.enter_context(files.new_folder(out, name))
+        out = stack.enter_context(outputs.new_folder(out, name))
     try:
         (out / files.LOCK).touch(exist_ok=resume or exists)  # even without locks, one run wins
         stack.enter_context(files.lock_directory(out, wait=False))

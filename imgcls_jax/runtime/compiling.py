@@ -21,7 +21,8 @@ from imgcls_jax.runtime import devices
 PRODUCTS = ("stablehlo.convolution", "stablehlo.dot", "stablehlo.dot_general", "chlo.ragged_dot")
 ONEDNN = {
     "xla_cpu_experimental_onednn_custom_call": True,
-    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE",  # it keeps only the sums
+    # The default library gets only reductions, which leaves the products to oneDNN.
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE",
     "xla_disable_hlo_passes": "onednn-ops-rewriter",  # which guesses at softmax and LayerNorm
 }
 

@@ -10,9 +10,7 @@ import socket
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from datetime import datetime
-from itertools import count
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -22,7 +20,6 @@ import platformdirs
 from imgcls_jax.errors import UserError
 
 LOCK = ".imgcls-lock"
-OUTPUT = ".imgcls-output"
 DRAFT = ".partial-"
 SECONDS_UNTIL_ABANDONED = 24 * 3600  # for another machine's draft
 
@@ -59,7 +56,7 @@ def atomic(target: Path, *, durable: bool = True) -> Iterator[Path]:
 
     What is `durable` is on the disk by then, and so survives a power cut.
     """
-    with _scratch_in(target.parent, target) as scratch:
+    with scratch_in(target.parent, target) as scratch:
         yield (draft := scratch / target.name)
         for path in (*draft.rglob("*"), draft) if durable else ():
             _flush(path)
@@ -69,22 +66,8 @@ def atomic(target: Path, *, durable: bool = True) -> Iterator[Path]:
 
 
 @contextmanager
-def filled(out: Path) -> Iterator[Path]:
-    """`atomic` for a folder that the user has named. One that exists, empty, stays that folder."""
-    check_new(out)
-    if not out.exists():
-        with atomic(out.absolute(), durable=False) as draft:
-            draft.mkdir()
-            yield draft
-        return
-    with _scratch_in(out, out) as scratch:
-        yield scratch
-        for path in scratch.iterdir():
-            path.rename(out / path.name)
-
-
-@contextmanager
-def _scratch_in(folder: Path, target: Path) -> Iterator[Path]:
+def scratch_in(folder: Path, target: Path) -> Iterator[Path]:
+    """A temporary folder in which to draft `target`."""
     make_folder(folder)
     try:
         with tempfile.TemporaryDirectory(prefix=_our_drafts(), dir=folder) as scratch:
@@ -108,7 +91,7 @@ def _flush(path: Path) -> None:
 
 def remove_whole(folder: Path) -> None:
     """Delete a folder of ours so that a kill leaves no half of it under its name."""
-    with _scratch_in(folder.parent, folder) as scratch:
+    with scratch_in(folder.parent, folder) as scratch:
         folder.rename(scratch / folder.name)
 
 
@@ -177,59 +160,6 @@ def _is_abandoned(draft: Path) -> bool:
     except OSError:  # it changed as we looked
         return False
     return time.time() - last_written > SECONDS_UNTIL_ABANDONED
-
-
-def _stamped_folder(name: str) -> Path:
-    """Make runs/NAME/TIME, with a number after it if another run has that second."""
-    stamp = datetime.now().strftime("%Y-%m-%d_%H-%M-%S")
-    make_folder(Path("runs", name))
-    for attempt in count(1):
-        folder = Path("runs", name, stamp if attempt == 1 else f"{stamp}_{attempt}")
-        try:
-            folder.mkdir()
-        except FileExistsError:
-            continue
-        return folder
-    raise AssertionError
-
-
-@contextmanager
-def new_folder(out: Path | None, name: str) -> Iterator[Path]:
-    """Make `out`, or else runs/NAME/TIME. It is taken back if the block writes nothing in it."""
-    existed = bool(out and out.exists())
-    check_new(out)
-    folder = out or _stamped_folder(name)
-    make_folder(folder)
-    try:
-        yield folder
-    finally:
-        if any(folder.iterdir()):
-            mark_as_output(folder)
-        elif not existed:
-            folder.rmdir()
-
-
-def own_folder(folder: Path) -> None:
-    """Take a folder that is new, empty or an earlier output, in which files may be replaced."""
-    if not os.path.lexists(folder / OUTPUT):
-        check_new(folder)
-        make_folder(folder)
-        mark_as_output(folder)
-
-
-def mark_as_output(folder: Path) -> None:
-    with suppress(OSError):  # a full disk has a better message on its way
-        (folder / OUTPUT).touch(exist_ok=False)  # which follows no link
-
-
-def is_output(folder: Path) -> bool:
-    """Whether a command made it. Run inside the data, one would else add its figures as a class."""
-    return os.path.lexists(folder / OUTPUT) or os.path.lexists(folder / LOCK)
-
-
-def check_new(out: Path | None) -> None:
-    if out and os.path.lexists(out) and (not out.is_dir() or any(out.iterdir())):
-        raise UserError(f"{out} already exists. Name a new folder.")
 
 
 def digest_of(content: bytes) -> str:

@@ -11,6 +11,8 @@ from rich.text import Text
 
 from imgcls_jax.runtime.terminal import printable
 
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+
 
 def table(rows: Iterable[Sequence[object]]) -> str:
     """The first column aligned left and the others right, wide characters included."""
@@ -32,5 +34,10 @@ def csv_line(cells: Iterable[object]) -> str:
 
 def _not_a_formula(cell: object) -> object:
     """A spreadsheet would run text that starts with = + - or @. An apostrophe stops it."""
-    risky = isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell)
+    risky = isinstance(cell, str) and _FORMULA.match(cell)
     return f"'{cell}" if risky and not re.fullmatch(r"-\d+", str(cell)) else cell
+
+
+def unguard(cell: str) -> str:
+    """Drop the apostrophe that keeps a spreadsheet from reading text as a formula."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell, 1) else cell

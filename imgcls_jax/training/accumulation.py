@@ -27,7 +27,7 @@ def accumulate_gradients(
     compiled = jax.jit(compute_gradients)  # so that it is traced once
 
     def micro_batch(number: int) -> Batch:
-        # Every so many images, and not a block of them, so that all devices have some.
+        # Every k-th image, and not a block, so that each device has part of each micro-batch.
         return jax.tree.map(
             lambda x: x.reshape(-1, micro_batches, *x.shape[1:])[:, number] if x.ndim else x, batch
         )

@@ -1,6 +1,5 @@
 """Runs the training step over the batches of one epoch, and keeps the devices busy."""
 
-import math
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -11,7 +10,7 @@ import numpy as np
 from imgcls_jax.errors import NotFinite
 from imgcls_jax.runtime import cluster, devices, process
 from imgcls_jax.training.loader import choose_loader
-from imgcls_jax.training.multi_step import STEPS_PER_NORM, Data, MultiStep, Totals
+from imgcls_jax.training.multi_step import Data, MultiStep, Totals
 from imgcls_jax.training.state import TrainState
 from imgcls_jax.training.trainer import Trainer
 
@@ -86,9 +85,8 @@ class EpochRunner:
 
     def means(self, sums: Sums) -> dict[str, float]:
         """Over a whole epoch."""
-        norms = math.ceil(self.trainer.steps_per_epoch / STEPS_PER_NORM)
         means = {name: total / sums["images"] for name, total in sums.items() if name != "images"}
-        return means | {"gradient_norm": sums["gradient_norm"] / norms}
+        return means | {"gradient_norm": sums["gradient_norm"] / self.calls.norms_per_epoch}
 
     def _agree(self, steps_per_second: float, pause: bool) -> bool:
         """Settle the next call's length, and whether to pause. All processes must do the same."""

@@ -102,7 +102,7 @@ def _digest_of(as_in_format_2: bool, function: Callable[..., Any], *arguments: A
     # Inner functions have the names of the user's own, and are numbered in their place.
     numbers = {name: i for i, name in enumerate(re.findall(rf"func\.func \w+ ({_NAME})", text))}
     text = re.sub(_NAME, lambda x: str(numbers.get(x[0], x[0])), text)
-    # From 0.12 on, jax keeps constants of over 1,024 bytes out of the program.
+    # JAX keeps constants of over 1,024 bytes out of the program.
     constants = [to_host(array).tobytes() for array in lowered._lowering.const_args]  # type: ignore[attr-defined]
     return files.digest_of(b"".join([text.encode(), *constants]))
 

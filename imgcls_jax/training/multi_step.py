@@ -51,6 +51,7 @@ class MultiStep:
     Attributes:
         length: The steps in each call, or None if the caller may choose any number.
         names: The sums that a step gives.
+        norms_per_epoch: What an epoch's sum of gradient norms is divided by.
         scratch_bytes: A generous guess at the memory that a step needs beside the state.
     """
 
@@ -66,6 +67,7 @@ class MultiStep:
                 f"it: {_shapes(state.extra)}, not {_shapes(traced.out_info[0].extra)}."
             )
         self.names = [name for name in traced.out_info[1] if name != "gradients"]
+        self.norms_per_epoch = math.ceil(trainer.steps_per_epoch / STEPS_PER_NORM)
         self.scratch_bytes = routes.scratch_bytes(traced.jaxpr)
         self._loops = routes.is_fast_in_a_loop(traced.jaxpr)
         self.length = self._fixed_length() if self._accelerator else None if self._loops else 1
@@ -127,7 +129,7 @@ class MultiStep:
         trainer, steps = self._trainer, self._trainer.steps_per_epoch
         filled = trainer.images_per_epoch / trainer.batch_size - (steps - 1)
         total = math.ceil(steps / (self.length or 1)) - 1 + filled
-        return jnp.where(step % steps == 0, filled, 1) * (math.ceil(steps / STEPS_PER_NORM) / total)
+        return jnp.where(step % steps == 0, filled, 1) * (self.norms_per_epoch / total)
 
     def _take_step(
         self, pick: Pick, state: TrainState, totals: Totals, data: Data, with_norm: Any

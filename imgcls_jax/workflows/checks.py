@@ -35,20 +35,20 @@ def check_experiment(experiment: Experiment) -> None:
         "train_size": (experiment.train_size is None or experiment.train_size >= 1, "at least 1"),
         "validation": (0 <= experiment.validation < 1, "a fraction from 0 up to, but not, 1"),
         "fold": (folds >= 2 and 0 <= fold < folds, "(i, k), with i < k"),
-        "keep_best": (experiment.keep_best in criteria, " or ".join(criteria)),
-        "keep_best_mode": (experiment.keep_best_mode in ("auto", "min", "max"), "auto, min or max"),
+        "keep_best": _one_of(experiment.keep_best, criteria),
+        "keep_best_mode": _one_of(experiment.keep_best_mode, ("auto", "min", "max")),
         "patience": (experiment.patience is None or experiment.patience >= 1, "at least 1"),
-        "fit": (experiment.fit in (None, *get_args(Fit)), "stretch, crop or pad"),
-        "tta": (experiment.tta in get_args(TTA), "off, flip or flip_and_shift"),
-        "precision": (
-            experiment.precision in get_args(Precision),
-            " or ".join(get_args(Precision)),
-        ),
+        "fit": _one_of(experiment.fit or "stretch", get_args(Fit)),
+        "tta": _one_of(experiment.tta, get_args(TTA)),
+        "precision": _one_of(experiment.precision, get_args(Precision)),
+        "comment": (isinstance(experiment.comment, str), "text"),
     }
     for name, (holds, wanted) in rules.items():
         if not holds:
             flag = name.replace("_", "-")
             raise UserError(f"--{flag} must be {wanted}, not {getattr(experiment, name)}.")
+    if experiment.patience and not experiment.validation and not experiment.fold:
+        raise UserError("--patience needs validation images. Add --validation 0.1.")
     if isinstance(experiment.learns_from, str | Path):
         raise UserError(f"Give learns_from as a tuple of folders: ({experiment.learns_from!r},).")
     if isinstance(experiment.frozen, str):
@@ -67,6 +67,10 @@ def check_experiment(experiment: Experiment) -> None:
         raise UserError(f"There is already a metric called {taken[0]}. Give yours another name.")
     if experiment.init_extra and not experiment.objective:
         raise UserError("init_extra makes the state of an objective. Give objective too.")
+
+
+def _one_of(value: str, choices: tuple[str, ...]) -> tuple[bool, str]:
+    return value in choices, " or ".join(choices)
 
 
 def _check_schedule(schedule: Callable[..., Any]) -> None:

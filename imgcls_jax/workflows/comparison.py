@@ -25,7 +25,7 @@ from imgcls_jax.run_folder.reading import (
     runs_inside,
 )
 from imgcls_jax.run_folder.run import Run
-from imgcls_jax.runtime import files
+from imgcls_jax.runtime import files, outputs
 
 NO_TRAITS = ("seed", "fold", *BOOKKEEPING)
 
@@ -113,10 +113,10 @@ def compare(*folders: Run | str | Path, out: str | Path | None = None) -> dict[s
 
 
 def _check_replaceable(out: Path) -> None:
-    """Only an earlier comparison is."""
+    """Refuse to overwrite comparison files that this package did not write."""
     if not out.exists() or not any(out.iterdir()):
-        files.own_folder(out)
-    elif not files.is_output(out) and any(
+        outputs.own_folder(out)
+    elif not outputs.is_output(out) and any(
         (out / f"comparison.{x}").exists() for x in ("png", "json")
     ):
         try:
@@ -129,7 +129,7 @@ def _runs_in(folder: Path) -> list[Path]:
     inside = runs_inside(folder)
     if inside and not (folder / CONFIG).exists():
         return inside
-    read_config(folder)  # which names a mistyped one
+    read_config(folder)  # raises if it is not a run folder
     return [folder]
 
 
@@ -165,19 +165,31 @@ def _digests(entries: list[Entry]) -> dict[str, list[str]]:
     """Those that can be compared among these runs. One that a run did not record is empty."""
     digests = {"images": [entry.config.get("data_digest", "") for entry in entries]}
     codes = [entry.progress.code or {} for entry in entries]
-    if len({(code.get("libraries"), code.get("method")) for code in codes}) == 1:
-        parts = ["model", "augmentation", "loss"]
+    settings, counts = (
+        entries[0].config["settings"],
+        [x.config["images"].get("train", 0) for x in entries],
+    )
+    # Folds differ by an image or so, which changes class weights, and a batch of all the images.
+    batch_sizes = {min(count, settings["batch_size"]) for count in counts}
+    follows_counts = "class_weights=balanced" in str(settings["loss"])
+    if (
+        len({(code.get("libraries"), code.get("method")) for code in codes})
+        == len(batch_sizes)
+        == 1
+    ):
+        parts = ["model", "augmentation"] + ["loss"] * (not follows_counts)
         # A split can give one seed a step more than another, which changes the schedule's digest.
         if len({entry.progress.history[0]["step"] for entry in entries}) == 1:
             parts.append("optimizer")
         digests |= {f"{part} code": [code.get(part, "") for code in codes] for part in parts}
         # The whole step differs if any part does, and its shapes can follow the number of images.
-        sizes = {
-            (entry.config["images"].get("train"), entry.progress.history[0]["step"])
-            for entry in entries
-        }
+        sizes = {(n, x.progress.history[0]["step"]) for n, x in zip(counts, entries, strict=True)}
         is_comparable = len(sizes) == len({code.get("step version") for code in codes}) == 1
-        if is_comparable and all(len(set(values)) == 1 for values in digests.values()):
+        if (
+            is_comparable
+            and not follows_counts
+            and all(len(set(values)) == 1 for values in digests.values())
+        ):
             digests["step code"] = [code.get("training step", "") for code in codes]
     return digests
 

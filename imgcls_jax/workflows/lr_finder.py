@@ -34,7 +34,7 @@ def range_test(experiment: Experiment, out: Path) -> dict[str, Any]:
     epochs = range(math.ceil(STEPS / trainer.steps_per_epoch))
     batches = np.concatenate([trainer.order(epoch) for epoch in epochs])
     # With one batch to an epoch, the usual runner reports the loss of every step.
-    stepwise = replace(experiment, sampler=lambda random, labels, step: batches[step])
+    stepwise = replace(trainer.experiment, sampler=lambda random, labels, step: batches[step])
     sizes = {"steps_per_epoch": 1, "images_per_epoch": trainer.batch_size}
     runner = EpochRunner(replace(trainer, experiment=stepwise, **sizes), state)  # type: ignore[arg-type]
     for _ in range(STEPS):

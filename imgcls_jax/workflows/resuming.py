@@ -28,7 +28,7 @@ from imgcls_jax.training.validation import Validator
 
 
 def check_settings(out: Path, experiment: Experiment, progress: Progress) -> None:
-    """Code that has another name is left to `restore`, which can see what it computes."""
+    """Refuse changed settings. A renamed function is left to `restore`, which compares its code."""
     if not (out / CONFIG).exists() or not has_trained(out):
         return
     changed = differences(read_config(out), experiment)

@@ -73,8 +73,6 @@ def run(
 
 
 def _train(experiment: Experiment, out: Path, script: Path | None) -> tuple[Splits, Dataset | None]:
-    if experiment.patience and not experiment.validation and not experiment.fold:
-        raise UserError("--patience needs validation images. Add --validation 0.1.")
     progress = checkpoints.read_progress(out / CHECKPOINTS) or Progress()
     resuming.check_settings(out, experiment, progress)
     # Whatever can go wrong with the model does so here, before there are files to clean up.

@@ -11,7 +11,8 @@ def calling_script() -> Path | None:
     """
     frame = inspect.stack(context=0)[2].frame
     path = Path(frame.f_globals.get("__file__", ""))
-    return path if path.is_file() else None
+    is_ours = path.is_relative_to(Path(__file__).parents[1])  # `main`, called from a cell
+    return path if path.is_file() and not is_ours else None
 
 
 def run_name(script: Path | None) -> str:

@@ -58,9 +58,8 @@ def run_series(
         )
         for name, experiment in runs.items():
             run(experiment, out / name, resume=name in begun, script=script)
-        from imgcls_jax.workflows.comparison import (
-            compare,
-        )  # scipy and matplotlib would delay the first step
+        # Imported late, since scipy.stats and matplotlib would delay the first step.
+        from imgcls_jax.workflows.comparison import compare
 
         result = cluster.on_main_process(lambda: compare(*(out / name for name in runs), out=out))
     terminal.say(f"Figure: {out / 'comparison.png'}")

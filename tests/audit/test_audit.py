@@ -173,3 +173,11 @@ def test_held_out_probabilities_use_the_runs_tta(photos, tmp_path, no_report):
     logits = (finished.logits(images) + finished.logits(images[:, :, ::-1])) / 2
     kept = np.load(tmp_path / "held_out.npz")["probabilities"]
     np.testing.assert_allclose(kept, np.exp(logits) / np.exp(logits).sum(1)[:, None], atol=1e-5)
+
+
+def test_of_copies_in_training_and_validation_the_training_one_is_listed(tmp_path, capsys):
+    for number in range(30):
+        side = ("train", "val", "test")[number % 3]
+        write(tmp_path / f"{side}/{'ab'[number % 2]}/{number}.png", encode(scene(number)))
+    write(tmp_path / "val/a/copy.jpg", encode(scene(0), "JPEG", quality=80))
+    assert to_leave_out(audit(capsys, tmp_path)) == {"train/a/0.png": "copy of val/a/copy.jpg"}

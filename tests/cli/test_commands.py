@@ -8,11 +8,12 @@ import warnings
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import optax
 import pytest
 from helpers import COLOURS, python, tiny_experiment, write, write_photos
 
-from imgcls_jax import UserError, augment, compare, evaluate, main, optimizers, run
+from imgcls_jax import ReadOptions, UserError, augment, compare, evaluate, main, optimizers, run
 from imgcls_jax.cli import imgcls
 from imgcls_jax.data.loading import load_dataset
 from imgcls_jax.reports import drawing, fonts, tables
@@ -213,3 +214,19 @@ def test_the_report_shows_settings_as_a_script_writes_them():
     assert rows["augment"] == "compose([flip, padded_crop(padding=4)])"
     assert rows["optimizer"] == "averaged(grouped({*_bias: adam}), 0.99)"
     assert rows["data"] == "_my(data)" and "fold" not in rows
+
+
+@pytest.mark.parametrize(
+    "flags", [["inspect", "--out=~/x"], ["audit", "--out=~/x"], ["pack", "~/x"]]
+)
+def test_a_tilde_is_the_home_folder(command, photos, tmp_path, monkeypatch, flags):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    command(flags[0], photos, flags[1])
+    assert any((tmp_path / "x").iterdir()) and not Path("~").exists()
+
+
+def test_what_cannot_be_done_is_not_passed_over(finished):
+    with pytest.raises(UserError, match="Name it with --data"):
+        evaluate(finished, reading=ReadOptions(label_key="other"))
+    with pytest.raises(UserError, match="at least one image"):
+        finished.logits(np.zeros((0, 8, 8, 3), np.uint8))

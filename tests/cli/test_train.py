@@ -111,3 +111,13 @@ def test_a_probe_resumes_exactly_and_outlives_its_source(
 def test_pixels_that_would_be_normalised_twice_are_refused(probe):
     with pytest.raises(UserError, match="Remove pixel_range"):
         run(replace(probe, pixel_range=(-1, 1)))
+
+
+def test_the_help_has_the_chosen_recipes_defaults_and_data_takes_no_flag(capsys):
+    for flags, rate in (([], "0.015"), (["--finetune"], "5e-05")):
+        with pytest.raises(SystemExit):
+            imgcls(["train", *flags, "--help"])
+        assert rate in capsys.readouterr().out
+    with pytest.raises(SystemExit):
+        imgcls(["train", "--data", "photos"])
+    assert "imgcls train DATA" in capsys.readouterr().err

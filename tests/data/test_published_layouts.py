@@ -1,5 +1,6 @@
 """Downloads as people get them. Each must give the images, labels and splits that were written."""
 
+import hashlib
 import json
 
 import numpy as np
@@ -10,6 +11,7 @@ from helpers import CLASSES, PICTURES, encode, write, write_pictures, write_tabl
 
 from imgcls_jax import ReadOptions, UserError
 from imgcls_jax.data.loading import load_dataset
+from imgcls_jax.runtime import outputs
 
 TRAIN, TEST, ALL = range(24), range(24, 36), range(36)
 
@@ -402,3 +404,56 @@ def test_json_lines_with_old_line_ends_and_padding(tmp_path):
     write_pictures(tmp_path, "{n}.png")
     rows = (json.dumps({"file_name": f"{n}.png", "label": label(n) + "\0" * (n % 2)}) for n in ALL)
     check(load_dataset(write(tmp_path / "metadata.jsonl", "\r".join(rows).encode())))
+
+
+def test_a_class_called_path_is_no_header(tmp_path):
+    write_pictures(tmp_path, "images/p{n}.png")
+    rows = [(f"p{n}", ("road", "grass", "path")[n % 3]) for n in ALL]
+    table = write_table(tmp_path / "labels.csv", ("image_id", "label"), *rows)
+    assert load_dataset(table).class_counts() == {"grass": 12, "path": 12, "road": 12}
+
+
+def test_the_first_row_of_hashes_is_no_header(tmp_path):
+    hashes = [hashlib.sha1(bytes([n])).hexdigest()[:12] for n in ALL]
+    for n in ALL:
+        write(tmp_path / f"images/{hashes[n]}.png", encode(PICTURES[n]))
+    check(load_dataset(write_table(tmp_path / "x.csv", *((hashes[n], label(n)) for n in ALL))))
+
+
+def test_a_class_called_train_keeps_its_test_images(tmp_path):
+    names = [
+        f"{'test' if n in TEST else 'train'}/{('bus', 'car', 'train')[n % 3]}/{n}.png" for n in ALL
+    ]
+    for n in ALL:
+        write(tmp_path / names[n], encode(PICTURES[n]))
+    table = write_table(tmp_path / "x.csv", ("path", "label"), *((names[n], n % 3) for n in ALL))
+    dataset = load_dataset(table)
+    assert set(dataset.ids[dataset.splits == "test"]) == set(names[24:])
+
+
+@pytest.mark.parametrize("inner", ["", "{n}/"])
+def test_classes_may_all_be_kinds_of_train(tmp_path, inner):
+    write_pictures(tmp_path, "{label}_train/" + inner + "{n}.png")
+    assert load_dataset(tmp_path).class_counts() == {f"{x}_train": 12 for x in CLASSES}
+
+
+def test_a_flat_test_folder_that_repeats_its_name_is_no_class(tmp_path):
+    write_pictures(tmp_path, "train/train/{label}/{n}.png", TRAIN)
+    write_pictures(tmp_path, "test/test/{n}.png", TEST)
+    assert load_dataset(tmp_path).class_counts() == dict.fromkeys(CLASSES, 8)
+
+
+def test_the_array_that_is_named_is_the_one_read(tmp_path):
+    np.save(tmp_path / "X.npy", PICTURES[:, :6, :6])
+    np.save(tmp_path / "X_whole.npy", PICTURES)
+    np.save(tmp_path / "y.npy", [label(n) for n in ALL])
+    check(load_dataset(tmp_path / "X_whole.npy"))
+    assert load_dataset(tmp_path / "y.npy").image_shape == (6, 6, 3)
+
+
+def test_a_pattern_ignores_the_folders_that_a_walk_ignores(tmp_path):
+    write_pictures(tmp_path, "{label}/{n}.png")
+    write_pictures(tmp_path, "audit/figures/{n}.png", [0])
+    write_pictures(tmp_path, "__MACOSX/cat/{n}.png", [0])
+    outputs.mark_as_output(tmp_path / "audit")
+    check(load_dataset(tmp_path / "**/*.png"))

@@ -56,11 +56,12 @@ def test_a_jpeg_and_its_copies_with_other_tags_are_one_picture(tmp_path):
 
 def test_roboflows_versions_of_a_photograph_stay_together_also_once_packed(tmp_path):
     for number in range(120):
-        name = f"{number // 3 % 2}/p{number // 3}_jpg.rf.{number:032x}.png"
+        name = f"{'ab'[number // 3 % 2]}/p{number // 3}_jpg.rf.{number:032x}.png"
         write(tmp_path / "data/train" / name, encode(noise(8, 8, 3, seed=number)))
     pack(tmp_path / "data", tmp_path / "packed")
     for data in ("data", "packed"):
         assert_whole(sides(tmp_path / data), lambda id: id.split(".rf.")[0])
+    assert sides(tmp_path / "data") == sides(tmp_path / "packed")
 
 
 @pytest.fixture

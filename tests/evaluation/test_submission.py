@@ -15,7 +15,7 @@ from helpers import (
     write_table,
 )
 
-from imgcls_jax import UserError, predict, run, submission
+from imgcls_jax import ReadOptions, UserError, predict, run, submission
 
 ORDER = [5, 0, 7, 2, 1, 3, 4, 6]  # of the ids in the sample. Picture n + 25 has the id n.
 
@@ -133,3 +133,13 @@ def test_packed_test_images_are_used_and_training_images_never(trained, contest)
     assert submission(trained, path)[1:] == [
         [x, str(n)] for x, n in zip(expected, ORDER, strict=True)
     ]
+
+
+def test_image_key_chooses_among_the_test_tables_columns(trained, contest):
+    write_pictures(contest, "crops/{n}.png", ORDER)
+    rows = ((n, f"test/{n}.png", f"crops/{n}.png") for n in ORDER)
+    write_table(contest / "test.csv", ("id", "image", "crop"), *rows)
+    table = sample(contest, ("id", "label"), "cat")
+    for key, shift in (("crop", 0), ("only_in_training", 25)):
+        _, *filled = submission(trained, table, reading=ReadOptions(image_key=key))
+        assert filled == [[str(n), CLASSES[(n + shift) % 3]] for n in ORDER]

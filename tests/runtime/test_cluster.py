@@ -105,7 +105,7 @@ def test_without_a_job_to_join(script, photos):
 JOINING = """
 import json, os, signal, sys, time
 import jax
-from imgcls_jax.runtime.cluster import Job
+from imgcls_jax.runtime.job import Job
 from imgcls_jax.runtime.process import prepare_process
 
 Job(**json.loads(sys.argv[1])).join()

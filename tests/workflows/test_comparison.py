@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 import optax
 import pytest
-from helpers import tiny_experiment, write
+from helpers import tiny_experiment, write, write_photos
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
@@ -18,6 +18,7 @@ from tensorboardX.proto.event_pb2 import Event
 from imgcls_jax import (
     compare,
     comparison_text,
+    losses,
     main,
     main_comparison,
     models,
@@ -176,3 +177,27 @@ def test_a_callback_gets_each_epoch_and_tensorboard_reads_it(photos, tmp_path):
     logged = {(e.step, x.tag): x.simple_value for e in events for x in e.summary.value}
     wanted = {(row["epoch"], name): x for row in finished.history for name, x in row.items()}
     assert logged == pytest.approx(wanted, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{"batch_size": 64}, {"loss": partial(losses.cross_entropy, class_weights="balanced")}],
+)
+def test_folds_of_unequal_sizes_are_one_group(tmp_path, changes):
+    data = write_photos(tmp_path / "data", each=11)
+    experiment = tiny_experiment(data, model=LINEAR, epochs=1, **changes)
+    main(experiment, ["--folds", "2", "--out", str(tmp_path / "out")])
+    assert len({open_run(x).config["images"]["train"] for x in tmp_path.glob("out/seed*")}) == 2
+    assert len(compare(tmp_path / "out")["groups"]) == 1
+
+
+def test_a_run_from_a_notebook_cell_has_no_script(photos, tmp_path):
+    experiment = tiny_experiment(photos, model=LINEAR, epochs=1)
+    cell = {"main": main, "experiment": experiment, "out": str(tmp_path)}
+    exec("main(experiment, ['--out', out])", cell)
+    assert open_run(tmp_path).result and not (tmp_path / "script.py").exists()
+
+
+def test_a_seed_may_come_from_numpy(photos):
+    finished = run(tiny_experiment(photos, model=LINEAR, epochs=1, seed=np.int64(3)))
+    assert finished.config["settings"]["seed"] == 3

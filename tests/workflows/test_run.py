@@ -17,7 +17,7 @@ from helpers import COLOURS, python, tiny_experiment, without_times, write, writ
 
 from imgcls_jax import ReadOptions, UserError, evaluate, layers, models, open_run, run
 from imgcls_jax.data.loading import load_dataset
-from imgcls_jax.runtime import files
+from imgcls_jax.runtime import outputs
 
 pytestmark = pytest.mark.usefixtures("no_report")
 LINEAR = partial(models.MLP, hidden=())
@@ -136,7 +136,7 @@ def test_a_run_never_overwrites_another(finished, photos, tmp_path):
         run(tiny_experiment(photos), finished.folder)
     with pytest.raises(UserError, match="not a run folder"):
         run(tiny_experiment(photos), tmp_path / "typo", resume=True)
-    with files.new_folder(None, "same second") as a, files.new_folder(None, "same second") as b:
+    with outputs.new_folder(None, "same second") as a, outputs.new_folder(None, "same second") as b:
         assert a != b
 
 

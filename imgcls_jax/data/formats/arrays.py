@@ -22,9 +22,10 @@ from imgcls_jax.data.formats.pixels import (
     to_uint8,
     unflatten,
 )
-from imgcls_jax.data.source import Example, Problem, Source, some_of, split_in
+from imgcls_jax.data.source import Example, Problem, Source
+from imgcls_jax.data.split_names import split_in
 from imgcls_jax.data.walking import names_below
-from imgcls_jax.errors import UserError
+from imgcls_jax.errors import UserError, some_of
 from imgcls_jax.options import ReadOptions
 
 MAX_BYTES = 16 * 2**30  # of an .npz, which is read whole
@@ -48,6 +49,12 @@ def source(data: Path, paths: list[Path], reading: ReadOptions) -> Source:
         try:
             arrays = _load_all(data if data.is_dir() else data.parent, paths)
             images, labels = _choose(arrays, reading)
+            is_unused = data.suffix.lower() == ".npy" and data.stem not in {
+                *images.values(),
+                *labels.values(),
+            }
+            if is_unused and not reading.image_key and np.ndim(arrays.get(data.stem, 0)) > 1:
+                images = _by_split(arrays, data.stem, ())  # the user named X_cropped.npy, not X.npy
             keys[:] = [*images.values(), *labels.values()]
             examples = partial(_examples, arrays, images, labels, reading)
             doubts.append(doubt_of_order(examples([]), reading.raw_shape))

@@ -7,8 +7,9 @@ from pathlib import Path
 from imgcls_jax.data.formats import label_table, parquet
 from imgcls_jax.data.formats.locating import Nearby, NoImages, side_of_folders
 from imgcls_jax.data.formats.table import SUFFIXES, is_submission, split_of_table
-from imgcls_jax.data.source import Source, set_aside, some_of, split_in, words_in
-from imgcls_jax.errors import UserError
+from imgcls_jax.data.source import Source, set_aside
+from imgcls_jax.data.split_names import HELD_OUT, split_in, words_in
+from imgcls_jax.errors import UserError, some_of
 from imgcls_jax.options import ReadOptions
 
 _PREDICTIONS = ["id", "label", "confidence"]  # what `imgcls predict` prints
@@ -37,7 +38,7 @@ def choose_table(
 
 def held_out_labels(root: Path, lists: Sequence[Path]) -> dict[Path, dict[Path, str]]:
     """Of each file, by table, where a test.csv or val.csv has those of a flat folder."""
-    held_out = (x for x in lists if split_in(x.stem) in ("validation", "test"))
+    held_out = (x for x in lists if split_in(x.stem) in HELD_OUT)
     tables = (x for x in held_out if label_table.telling_words(x.name) == ["csv"])
     return {
         listed.meaning.table.path: {

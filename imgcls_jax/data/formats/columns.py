@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgcls_jax.data.source import some_of, split_in, split_named, words_in
+from imgcls_jax.data.split_names import split_in, split_named, words_in
+from imgcls_jax.errors import some_of
 from imgcls_jax.options import ReadOptions
 
 _SPLIT_NAMES = re.compile(r"(\w+ )*(splits?|subset|partition|k?fold)( id| name| type)?")
@@ -81,7 +82,7 @@ def ticks(values: Sequence[str]) -> np.ma.MaskedArray | None:
     """A column of 0 and 1, or of their like, as booleans. A few other cells are masked."""
     flags = {value: _tick(value) for value in set(values)}
     odd = np.array([flags[value] is None for value in values])
-    if not any(flags) or odd.mean() > 0.2:
+    if not any(values) or odd.mean() > 0.2:
         return None
     return np.ma.masked_array([bool(flags[value]) for value in values], odd)
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from itertools import groupby
 from typing import NamedTuple
 
-from imgcls_jax.data.source import split_named
+from imgcls_jax.data.split_names import split_named
 from imgcls_jax.data.walking import is_image
 
 HEADER_LINES = 50  # how far down the header may be, below titles and notes
@@ -45,6 +45,9 @@ def find_top(text: str, is_header: Callable[[list[str]], bool]) -> Top:
         if any(is_image(cell) for cell in cells):
             break
         if is_header(cells):
+            above = [x for number, x in by_mark[mark] if number < line and len(x) == len(cells)]
+            if len(cells) > 1 and above and _is_data(cells, above):  # its class is called "path"
+                break
             return Top(mark, line + 1, cells, [x for number, x in by_mark[mark] if number > line])
 
     # No usual name, so the header is the first of the most rows that have one width.
@@ -73,7 +76,8 @@ def _is_data(first: list[str], below: list[list[str]]) -> bool:
 
 
 def _form(cell: str) -> str:
-    return re.sub(r"\d+", "0", cell)
+    """With one mark for any number or hash."""
+    return re.sub(r"[\da-f-]{8,}|\d+", "0", cell)
 
 
 def pixel_columns(top: Top) -> slice | None:

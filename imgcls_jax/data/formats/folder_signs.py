@@ -6,8 +6,9 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import islice
 
-from imgcls_jax.data.source import some_of, split_named, words_in
+from imgcls_jax.data.split_names import HELD_OUT, split_named, words_in
 from imgcls_jax.data.walking import without_extension
+from imgcls_jax.errors import some_of
 
 Place = tuple[str, ...]  # an image's class folder, its subfolders and its file's name
 
@@ -54,7 +55,7 @@ def doubt_of_classes(places: Sequence[Place]) -> str | None:
             "are splits, call them train, val and test. If they are parts, whose subfolders are "
             f"the classes, add --class-level 2. {_ARE_CLASSES}"
         )
-    if held := [top for top in tops if split_named(top) in ("validation", "test")]:
+    if held := [top for top in tops if split_named(top) in HELD_OUT]:
         return (
             f"The folder {held[0]} is named like a split, but stands among the classes. Move the "
             f"classes into a folder train, or {held[0]} away. {_ARE_CLASSES}"

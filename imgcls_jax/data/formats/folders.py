@@ -9,16 +9,10 @@ from typing import NamedTuple, cast
 
 from imgcls_jax.data.formats import folder_signs, listings
 from imgcls_jax.data.labels import doubt_of_spelling
-from imgcls_jax.data.source import (
-    Example,
-    Problem,
-    Source,
-    set_aside,
-    some_of,
-    split_in,
-    split_named,
-)
+from imgcls_jax.data.source import Example, Problem, Source, set_aside
+from imgcls_jax.data.split_names import split_in, split_named
 from imgcls_jax.data.walking import names_below
+from imgcls_jax.errors import some_of
 from imgcls_jax.options import ReadOptions
 
 Folder = tuple[str, ...]
@@ -151,7 +145,9 @@ def _interpret(folders: set[Folder], class_level: int) -> dict[Folder, Meaning]:
         split: str | None = "train"
         if level is not None and folder:
             # An archive that was unpacked into a folder of its own name repeats that name.
-            repeats = len(folder) > level + 2 and folder[level] == folder[level + 1]
+            # But train/train/ with images directly in it is a class, as in CIFAR-100.
+            name, *below = folder[level:] or ("",)
+            repeats = below[:1] == [name] and (len(below) > 1 or split_in(name) != "train")
             split = split_in(folder[level]) if len(folder) > level else None
             folder = folder[:level] + folder[level + 1 + repeats :]
         if split is None:
@@ -167,6 +163,15 @@ def _level_of_splits(folders: set[Folder]) -> int | str | None:
     nested = {folder[0] for folder in folders if len(folder) > 1}
     splits = {top for top in tops if split_in(top)}
     inner = _level_within_classes(folders)
+    # freight_train and passenger_train are classes. train_a and train_b would share their classes.
+    subfolders = {folder[:2] for folder in folders if len(folder) > 1}
+    share_none = len({name for _, name in subfolders}) == len(subfolders)
+    if (
+        len(tops) > 1
+        and share_none
+        and all(split_in(x) == "train" and not split_named(x) for x in tops)
+    ):
+        return inner
     # A class may be called "train" or "test tube", but has images directly in it, and neighbours.
     if (nested & splits or tops == splits) and (inner is None or tops == splits):
         return splits.pop() if len(splits) == 1 and nested - splits else 0

@@ -9,8 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from imgcls_jax.data.formats import columns
-from imgcls_jax.data.formats.table import Table, simple, unguard
-from imgcls_jax.data.source import some_of, split_named, words_in
+from imgcls_jax.data.formats.table import Table, simple
+from imgcls_jax.data.split_names import split_named, words_in
+from imgcls_jax.errors import some_of
+from imgcls_jax.runtime.text import unguard
 
 LABEL_COLUMNS = ("label", "labels", "class", "classname", "category", "target", "classid")
 _ATTRIBUTES = re.compile(

@@ -12,21 +12,14 @@ from typing import NamedTuple
 from imgcls_jax.data.formats import listings, parquet, pixel_table, rows
 from imgcls_jax.data.formats.archives import is_archive
 from imgcls_jax.data.formats.locating import Locate, Nearby, NoImages, find_images
-from imgcls_jax.data.formats.table import Table, is_submission, read_table, split_of_table, unguard
-from imgcls_jax.data.source import (
-    Example,
-    Problem,
-    Source,
-    some_of,
-    split_in,
-    split_named,
-    words_in,
-)
+from imgcls_jax.data.formats.table import Table, is_submission, read_table, split_of_table
+from imgcls_jax.data.source import Example, Items, Problem, Source
+from imgcls_jax.data.split_names import HELD_OUT, split_in, split_named, words_in
+from imgcls_jax.errors import some_of
 from imgcls_jax.options import ReadOptions
+from imgcls_jax.runtime.text import unguard
 
 _FILLERS = {"label", "labels", "labeled", "labelled", "with", "ground", "truth", "small"}
-
-Items = list[Example | Problem]
 
 
 class Listed(NamedTuple):
@@ -60,7 +53,7 @@ def source_of(main: Listed, reading: ReadOptions, nearby: Nearby, *, alone: bool
         others = _family(path, near := others)
         for other, more in _held_out(main, others, reading, nearby):
             items, used = items + more, [*used, os.path.relpath(other, nearby.root)]
-        held_out = (x for x in near if split_in(x.stem) in ("validation", "test"))
+        held_out = (x for x in near if split_in(x.stem) in HELD_OUT)
         unused = [x.name for x in held_out if os.path.relpath(x, nearby.root) not in used]
     elif not split_in(path.stem):
         items, unclear, used = listings.with_listed_splits(items, others)
@@ -90,7 +83,7 @@ def read_listed(path: Path, reading: ReadOptions, nearby: Nearby, guess: bool = 
     meaning = rows.interpret(table, place, reading, guess=guess)
     images = list(_files(table, place, locate))
     if not reading.split_key:
-        images = _with_splits_of_folders(images, meaning.labels.values, nearby.root)
+        images = _with_splits_of_folders(images, meaning.labels.values)
     if split_named(folder := path.parent.name) and path.parent != nearby.root:
         images = [x._replace(id=f"{folder}/{x.id}") for x in images]  # each split may have a 1.jpg
     return Listed(meaning, list(_without_conflicts(table, rows.labelled(meaning, images))))
@@ -122,15 +115,18 @@ def _without_conflicts(
         yield item
 
 
-def _with_splits_of_folders(images: Items, labels: Sequence[str | None], root: Path) -> Items:
+def _with_splits_of_folders(images: Items, labels: Sequence[str | None]) -> Items:
     """Rows whose files lie in train/ and in test/ have a split, also without a column for it."""
+
+    folders = [str(getattr(image, "image", "")).rpartition("/")[0] for image in images]
+    shared = len(os.path.commonprefix([x.split("/") for x in set(folders) - {""}]))  # noqa: RUF071
 
     @cache
     def split_of(folder: str, label: str | None) -> str | None:
-        parts = reversed(folder.removeprefix(str(root)).split("/"))
+        """The outermost, since test/train/ has the test images of a class called train."""
+        parts = folder.split("/")[shared:]
         return next(filter(None, (split_named(part) for part in parts if part != label)), None)
 
-    folders = (str(getattr(image, "image", "")).rpartition("/")[0] for image in images)
     splits = list(map(split_of, folders, labels))
     if len(set(splits)) < 2:
         return images
@@ -149,7 +145,7 @@ def _family(path: Path, others: list[Path]) -> list[Path]:
         is_numbered_alike = re.findall(r"\d+", other.name) == re.findall(r"\d+", folder.name)
         if is_numbered_alike and telling_words(other.name) == telling_words(folder.name):
             family += sorted(other.glob(f"*{path.suffix}"))
-    held_out = (x for x in dict.fromkeys(family) if split_of_table(x) in ("validation", "test"))
+    held_out = (x for x in dict.fromkeys(family) if split_of_table(x) in HELD_OUT)
     return [x for x in held_out if telling_words(x.name) == telling_words(path.name)]
 
 

@@ -12,9 +12,10 @@ from imgcls_jax.data.formats import columns
 from imgcls_jax.data.formats.folder_signs import holds_lists
 from imgcls_jax.data.formats.label_column import could_be_classes, is_attribute
 from imgcls_jax.data.formats.table import MAX_BYTES, SUFFIXES, is_submission, read_text, simple
-from imgcls_jax.data.source import Example, Problem, some_of, split_in, split_named, words_in
+from imgcls_jax.data.source import Example, Items
+from imgcls_jax.data.split_names import split_in, split_named, words_in
 from imgcls_jax.data.walking import Finder, is_list
-from imgcls_jax.errors import UserError
+from imgcls_jax.errors import UserError, some_of
 from imgcls_jax.options import ReadOptions
 
 PROBED_LINES = 200
@@ -26,8 +27,6 @@ _WAYS_OUT = (
     "Keep one list of paths for each split, such as train.txt and test.txt, or ignore the lists "
     "with --split-key none."
 )
-
-Items = list[Example | Problem]
 
 
 class Listing(NamedTuple):
@@ -159,7 +158,7 @@ def _is_label(title: str) -> bool:
 
 
 def doubt_of_other_labels(items: Items, paths: Sequence[Path], are_parts: bool) -> str | None:
-    """Tables that sort these images otherwise than their folders. `are_parts`: by any column."""
+    """Tables that disagree with the folders. With `are_parts`, any column may be the labels."""
     labels = [item.label if isinstance(item, Example) else None for item in items]
     listings = read_listings(paths, [item.id for item in items])
     rivals = [listing for listing in listings if _has_other_labels(listing, labels, are_parts)]

@@ -9,10 +9,11 @@ from functools import cache, cached_property, partial
 from pathlib import Path
 
 from imgcls_jax.data.formats.folder_signs import holds_companions, holds_lists, holds_samples
-from imgcls_jax.data.formats.table import PATH_COLUMNS, Table, is_index, split_of_table, unguard
-from imgcls_jax.data.source import split_in
+from imgcls_jax.data.formats.table import PATH_COLUMNS, Table, is_index, split_of_table
+from imgcls_jax.data.split_names import split_in
 from imgcls_jax.data.walking import Finder, is_image, names_below, walk
 from imgcls_jax.errors import UserError
+from imgcls_jax.runtime.text import unguard
 
 SAMPLED_ROWS = 40
 

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 from imgcls_jax.data import unread
 from imgcls_jax.data.formats import rows
 from imgcls_jax.data.formats.table import PATH_COLUMNS, Table, find_column, text_of
-from imgcls_jax.data.source import Example, Problem, Source, some_of, split_in, splits_of_files
+from imgcls_jax.data.source import Example, Problem, Source
+from imgcls_jax.data.split_names import split_in, splits_of_files
 from imgcls_jax.data.walking import names_below
-from imgcls_jax.errors import UserError
+from imgcls_jax.errors import UserError, some_of
 from imgcls_jax.options import ReadOptions
 
 IMAGES_AT_ONCE = 64

@@ -17,7 +17,8 @@ from imgcls_jax.data.formats.pixels import (
     unflatten,
 )
 from imgcls_jax.data.formats.tfrecord import Damage, read_records
-from imgcls_jax.data.source import Example, Problem, Source, set_aside, split_in, splits_of_files
+from imgcls_jax.data.source import Example, Problem, Source, set_aside
+from imgcls_jax.data.split_names import split_in, splits_of_files
 from imgcls_jax.errors import UserError
 from imgcls_jax.options import ReadOptions
 
@@ -141,7 +142,7 @@ def _split(features: Features, reading: ReadOptions) -> str | None:
 
 def _digest(features: Features, key: str) -> str | None:
     text = next(map(_text, _values(features, (key,))), "")
-    return text if text and re.fullmatch("[0-9a-f]{16}", text) else None
+    return text if re.fullmatch("[0-9a-f]{16}", text) else None
 
 
 def _values(features: Features, keys: tuple[str, ...]) -> Any:

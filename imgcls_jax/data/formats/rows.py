@@ -7,7 +7,8 @@ from imgcls_jax.data.formats import columns
 from imgcls_jax.data.formats.label_column import Labels, likely_labels, named_labels
 from imgcls_jax.data.formats.table import Table
 from imgcls_jax.data.labels import doubt_of_several, doubt_of_spelling
-from imgcls_jax.data.source import Example, Problem, some_of
+from imgcls_jax.data.source import Example, Problem
+from imgcls_jax.errors import some_of
 from imgcls_jax.options import ReadOptions
 
 

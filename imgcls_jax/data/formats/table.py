@@ -12,8 +12,8 @@ import charset_normalizer
 
 from imgcls_jax.data import unread
 from imgcls_jax.data.formats.delimited import Row, find_top, pixel_columns, rows_in, with_tabs
-from imgcls_jax.data.source import some_of, split_in, split_named
-from imgcls_jax.errors import UserError
+from imgcls_jax.data.split_names import split_in, split_named
+from imgcls_jax.errors import UserError, some_of
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".lst", ".list", ".jsonl")
 MAX_BYTES = 2**30
@@ -142,8 +142,3 @@ def find_column(header: Sequence[str], chosen: str | None, usual: Sequence[str])
     names = [simple(cell) for cell in header]
     wanted = (simple(chosen),) if chosen else usual
     return next((names.index(name) for name in wanted if name in names), None)
-
-
-def unguard(cell: str) -> str:
-    """Drop the apostrophe that keeps a spreadsheet from reading text as a formula."""
-    return re.sub(r"^'(?=\s*[=+\-@]|[\t\r])", "", cell) if cell.startswith("'") else cell
