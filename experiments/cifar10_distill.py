@@ -1,10 +1,14 @@
 """Knowledge distillation into a ResNet-8, after Hinton et al., 2015 (arXiv:1503.02531).
 
-    python -m experiments.cifar10_distill --teacher runs/cifar10_resnet/TIME
+    python -m experiments.cifar10_quick --out runs/teacher
+    python -m experiments.cifar10_distill --teacher runs/teacher
 
-Its accuracy has not been measured yet. --epochs scales the schedule.
+Expect 68.4 ± 0.5% test accuracy with --epochs 6 and a run of cifar10_quick as the teacher, in under
+15 minutes on two Zen 3 CPU cores. In a run so short, the student does better alone. --alpha 0
+trains it alone, and needs no teacher. The whole schedule has not been run.
 
---alpha 0 trains the same student alone, and needs no teacher.
+It trains on every training image. While you try changes, add --validation 0.1 to both runs, since
+a student is validated only on images that its teacher did not train on.
 """
 
 from dataclasses import dataclass

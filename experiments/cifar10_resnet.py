@@ -4,6 +4,8 @@
 
 Expect 82.14% test accuracy with --epochs 10, in about 22 minutes on two Zen 3 CPU cores. The whole
 schedule would take about six hours there, and has not been run. The paper reports 91.25% for it.
+
+It trains on every training image. Add --validation 0.1 while you try changes.
 """
 
 from functools import partial

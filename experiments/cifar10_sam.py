@@ -7,6 +7,8 @@ size, which needs a GPU. With --depth 10 --widen 1 --epochs 3, expect 58.7% in a
 one Zen 3 CPU core. At that size, plain SGD does better.
 
 A step of SAM takes two gradients, so the fair baseline is --rho 0 with twice the epochs.
+
+It trains on every training image. Add --validation 0.1 while you try changes.
 """
 
 from dataclasses import dataclass

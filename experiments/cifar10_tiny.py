@@ -1,4 +1,4 @@
-"""The most accuracy that fits in 32,768 parameters, which earn the whole size half of the score.
+"""The most accuracy that fits in 32,768 parameters, the most that get all 50 points for size.
 
     python -m experiments.cifar10_tiny
 
