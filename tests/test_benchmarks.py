@@ -31,6 +31,7 @@ def test_all_contenders_get_the_first_visible_gpu(monkeypatch, visible, first):
     assert one_gpu() == {"CUDA_VISIBLE_DEVICES": first}
 
 
+@pytest.mark.slow
 def test_the_small_report_has_every_part_and_goes_on_past_a_failure(tmp_path):
     done = python(REPORT, "--small", "--minutes", 30, "--out", tmp_path)
     jobs = {x["job"]: x for x in json.loads((tmp_path / "report.json").read_text())["jobs"]}
@@ -67,6 +68,7 @@ def test_the_report_keeps_to_its_time(tmp_path):
         ),
     ],
 )
+@pytest.mark.slow
 def test_only_those_that_can_take_the_same_step_are_raced(photos, tmp_path, setting, contenders):
     (tmp_path / "idea.py").write_text(
         "import optax\nfrom optax.contrib import sam\nfrom imgcls_jax import Experiment, models\n"

@@ -5,6 +5,8 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import pytest
+
 from imgcls_jax import ReadOptions
 from imgcls_jax.data.cache import cached
 from imgcls_jax.data.loading import load_dataset
@@ -19,11 +21,13 @@ def run_examples(page):
     return names
 
 
+@pytest.mark.slow
 def test_the_experiment_examples_run_in_order():
     sums = run_examples("experiments.md")["sums"]
     assert sums["loss"] / sums["images"] < 1.6  # chance is 2.3
 
 
+@pytest.mark.slow
 def test_the_notebook_examples_run_in_order(no_report):
     names = run_examples("notebooks.md")
     assert names["evaluation"].accuracy > 0.6
@@ -31,6 +35,7 @@ def test_the_notebook_examples_run_in_order(no_report):
     assert names["finished"].result["test_accuracy"] == names["evaluation"].accuracy
 
 
+@pytest.mark.slow
 def test_the_recipe_example_runs(no_report):
     assert run_examples("recipes.md")["result"]["test_accuracy_tta"] > 0.6
 
@@ -45,6 +50,7 @@ def test_links_lead_to_a_page_and_a_heading():
                 assert anchor in [re.sub(r"[^\w -]", "", x).replace(" ", "-") for x in headings]
 
 
+@pytest.mark.slow
 def test_the_parts_that_the_architecture_page_adds_work(no_report, photos, tmp_path):
     names = run_examples("architecture.md")
     assert names["finished"].result["test_accuracy"] > 0.6

@@ -56,6 +56,7 @@ class TutorialVGG(nn.Module):
         return nn.Dense(2)(x)
 
 
+@pytest.mark.slow
 def test_vgg_is_the_tutorials_function():
     ours, images = models.VGGLike(2, widths=(3, 4), hidden=6, dropout=0), noise(5, 6, 6, 3) / 255
     variables = jax.jit(partial(ours.init, train=False))(jax.random.key(0), images)
@@ -75,6 +76,7 @@ def test_quickstart_learns_real_images():
     assert result["test_images"] == 1000
 
 
+@pytest.mark.slow
 def test_throughput_times_both_contenders(photos, tmp_path):
     out = tmp_path / "out"
     flags = ("--data", photos, "--batch-size", 8, "--rounds", 1, "--trace", "--out", out)
@@ -88,6 +90,7 @@ def test_throughput_times_both_contenders(photos, tmp_path):
     assert (out / "throughput.png").exists() and list(out.rglob("*.xplane.pb"))
 
 
+@pytest.mark.slow
 def test_the_sweep_goes_on_where_it_stopped(photos, tmp_path, monkeypatch, capsys, no_report):
     presses = [signal.SIGINT]
 
@@ -105,6 +108,7 @@ def test_the_sweep_goes_on_where_it_stopped(photos, tmp_path, monkeypatch, capsy
     assert printed.err.count("epoch 1/2") == 2 and "#1: learning_rate=0.01" in printed.out
 
 
+@pytest.mark.slow
 def test_sam_and_distillation_train_through_their_flags(photos, tmp_path, capsys, no_report):
     def train(script, name, *flags):
         small = ["--data", str(photos), "--epochs", "6", "--batch-size", "16", "--json"]

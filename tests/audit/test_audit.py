@@ -140,6 +140,7 @@ def test_a_single_unlabelled_image_can_be_audited(tmp_path, capsys):
     assert faults["images"] == len(faults["blank"]) == 1
 
 
+@pytest.mark.slow
 def test_folds_expose_wrong_labels_and_strangers(tmp_path, capsys, no_report):
     data = write_photos(tmp_path / "data/train").parent
     write_photos(data / "test", each=2, seed=1)

@@ -80,6 +80,7 @@ def test_each_draws_for_every_image_and_only_from_its_key(function):
     np.testing.assert_allclose(first.labels.sum(1), 1, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_all_compose_and_take_grey_images():
     assert apply(augment.compose(*ALL), noise(4, 8, 8, 1)).images.shape == (4, 8, 8, 1)
 

@@ -50,6 +50,7 @@ def test_help_imports_no_jax():
     assert not re.search(r"\| +(jax|numpy)\b", done.stderr)
 
 
+@pytest.mark.slow
 def test_a_scripts_flags(photos, tmp_path, capsys, no_report):
     flags = "--epochs 1 --batch-size 4 --learning-rate 0.1 --seed 3 --image-size 6 --train-size 9"
     args = [*flags.split(), "--validation", "0.25", "--comment", "a b", "--skip-bad"]

@@ -34,6 +34,7 @@ def probe(photos, network):
     )
 
 
+@pytest.mark.slow
 def test_the_script_in_the_run_repeats_it(photos, network, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(photos.parent)
     comment = 'x"),\n)\nimport os # "timm/NAME" \\'
@@ -51,6 +52,7 @@ def test_the_script_in_the_run_repeats_it(photos, network, tmp_path, monkeypatch
     assert again.config["settings"]["comment"] == comment
 
 
+@pytest.mark.slow
 def test_finetuning_changes_late_layers_most(photos, network, tmp_path, no_report):
     flags = ["--model", str(network), "--finetune", "--batch-size", "8"]
     imgcls(["train", str(photos), *flags, "--out", str(tmp_path)])
@@ -68,6 +70,7 @@ def test_finetuning_changes_late_layers_most(photos, network, tmp_path, no_repor
 
 
 @pytest.mark.usefixtures("each_route", "no_report")
+@pytest.mark.slow
 def test_a_probe_validates_what_its_stored_graph_computes(probe, tmp_path):
     finished, validation = run(probe, tmp_path), probe.load_splits().validation
     logits = finished.logits(validation.images())
@@ -76,6 +79,7 @@ def test_a_probe_validates_what_its_stored_graph_computes(probe, tmp_path):
     assert finished.best["validation_loss"] < 0.9 * np.log(3)
 
 
+@pytest.mark.slow
 def test_features_are_computed_once_for_all_seeds(probe, network, tmp_path, monkeypatch, no_report):
     seen, load = [], linear_probe.load_embedder
 
@@ -95,6 +99,7 @@ def test_features_are_computed_once_for_all_seeds(probe, network, tmp_path, monk
     assert seen
 
 
+@pytest.mark.slow
 def test_a_probe_resumes_exactly_and_outlives_its_source(
     probe, network, tmp_path, monkeypatch, no_report
 ):

@@ -40,6 +40,7 @@ def test_the_device_resizes_as_pillow_does(fit, sides, tmp_path):
 
 
 @pytest.mark.parametrize("fit", FITS[1:])
+@pytest.mark.slow
 def test_a_run_repeats_its_fit(fit, photos, tmp_path, no_report):
     experiment = tiny_experiment(photos, image_height=6, image_width=10, fit=fit, epochs=2)
     result = run(experiment, tmp_path / "run").result

@@ -18,6 +18,7 @@ def test_a_data_set_has_one_scale_for_its_16_bit_files(tmp_path, bits, format):
     np.testing.assert_array_equal(load_dataset(tmp_path).images()[..., 0], [bright, dim])
 
 
+@pytest.mark.slow
 def test_predict_uses_the_runs_scale_even_for_one_dim_image(tmp_path, no_report):
     finished = run(tiny_experiment(write_scans(tmp_path / "scans"), epochs=1), tmp_path / "run")
     assert finished.config["preprocessing"]["bits"] == 12

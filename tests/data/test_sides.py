@@ -168,6 +168,7 @@ def test_a_run_is_not_validated_on_what_its_parent_trained_on(
     assert set(child.record["validation"]) == set(finished.record["validation"])
 
 
+@pytest.mark.slow
 def test_with_no_such_image_it_goes_on_without_validation(photos, tmp_path, no_report, capsys):
     parent = run(tiny_experiment(photos, validation=0, epochs=1), tmp_path / "parent")
     start = partial(start_from, run=parent.folder)

@@ -39,6 +39,7 @@ def write_spots(folder, count, seed, colours=COLOURS):
 
 
 @pytest.mark.parametrize(("model", "rate"), [(Pooled, 0.05), (VIT, 0.003)])
+@pytest.mark.slow
 def test_the_evidence_lies_where_the_class_is(model, rate, tmp_path, no_report):
     # Without a plain class, a model may know one colour by the absence of the others.
     write_spots(tmp_path / "train", 320, seed=0, colours=COLOURS | {"plain": 110})
@@ -58,6 +59,7 @@ def test_the_evidence_lies_where_the_class_is(model, rate, tmp_path, no_report):
     assert against.evidence.flat[red.evidence.argmax()] < 0
 
 
+@pytest.mark.slow
 def test_an_embedding_is_the_last_layers_input(photos, tmp_path, no_report):
     stored, images = (
         run(tiny_experiment(photos, model=Pooled, epochs=1), tmp_path),

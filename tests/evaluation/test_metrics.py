@@ -28,7 +28,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 def expected_metrics(logits, labels):
     probabilities, predictions = special.softmax(logits.astype(float), 1), logits.argmax(1)
     confidences, is_right = probabilities.max(1), predictions == labels
-    accuracies, means = calibration.calibration_curve(is_right, confidences, n_bins=15, pos_label=1)
+    accuracies, means = calibration.calibration_curve(
+        is_right, confidences, n_bins=15, pos_label=1, strategy="uniform"
+    )
     sizes = np.histogram(-confidences, -np.linspace(1, 0, 16))[0][::-1]  # a bin has its upper end
     scores = special.log_softmax(logits.astype(float), 1)
     aucs = [reference.roc_auc_score(labels == c, scores[:, c]) for c in np.unique(labels)]

@@ -70,6 +70,7 @@ def test_a_probability_for_each_class_goes_by_the_columns_name(trained, contest,
         assert list(map(float, row[1:])) == pytest.approx(expected, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_two_classes_give_the_probability_of_1_or_the_label_as_the_sample_has_it(contest):
     two = train(contest / "two", (0, 1, 1))
     both = one_by_one(two, contest, 2)

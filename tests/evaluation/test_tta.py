@@ -25,6 +25,7 @@ def test_views(tta, shifts):
     np.testing.assert_allclose(tta_logits(pixels, tta, images), expected)
 
 
+@pytest.mark.slow
 def test_a_run_reports_both_accuracies_from_its_folder(finished, tmp_path, no_report):
     assert "test_accuracy_tta" not in finished.result
     experiment = tiny_experiment("fashion_mnist_sample", epochs=1, train_size=300, tta="flip")

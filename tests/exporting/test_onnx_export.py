@@ -54,6 +54,7 @@ def test_a_stored_run_of_each_format(version, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_int8_is_small_accurate_and_sees_only_training_images(
     tmp_path, monkeypatch, capsys, no_report
 ):

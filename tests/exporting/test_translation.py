@@ -68,6 +68,7 @@ def test_the_shipped_models(model, shape, tmp_path):
 
 
 @pytest.mark.parametrize("architecture", timm_weights.MEMBERS)
+@pytest.mark.slow
 def test_the_pretrained_families_become_whole_layers(architecture, tmp_path):
     folder = timm_weights.write_member(tmp_path / "weights", architecture)
     operations = converted(models.pretrained(str(folder), num_classes=5), (96, 64, 3), tmp_path)

@@ -123,6 +123,7 @@ def test_an_empty_batch_gives_an_empty_result(layer):
 WIDE = partial(models.SimpleCNN, widths=(48, 64), hidden=8)
 
 
+@pytest.mark.slow
 def test_the_step_takes_xlas_fast_kernels_for_wide_layers_only():
     experiment = tiny_experiment("", model=WIDE, precision="int8", batch_size=8)
     trainer = make_trainer(experiment, noise(8, 4, 4, 3), np.arange(8, dtype=np.int32) % 2, 2)
@@ -133,6 +134,7 @@ def test_the_step_takes_xlas_fast_kernels_for_wide_layers_only():
     assert EpochRunner(trainer, state).calls.length is None
 
 
+@pytest.mark.slow
 def test_an_int8_run_learns_resumes_exactly_and_is_scored_in_float32(
     photos, tmp_path, monkeypatch, no_report
 ):

@@ -6,7 +6,6 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 import pytest
 from helpers import noise, tiny_experiment
 
@@ -44,9 +43,10 @@ def shapes(model, side=32):
     ],
 )
 def test_trained_parameters_are_as_published(model, side, count):
-    assert optax.tree.size(shapes(model, side)["params"]) == count
+    assert sum(x.size for x in jax.tree.leaves(shapes(model, side)["params"])) == count
 
 
+@pytest.mark.slow
 def test_a_transformer_is_one_made_of_linens_own_attention():
     model, random = models.ViT(3, patch=7, width=8, depth=1, heads=2), np.random.default_rng(0)
     images = IMAGES[:, :7]
@@ -71,6 +71,7 @@ def test_a_transformer_is_one_made_of_linens_own_attention():
     np.testing.assert_allclose(found, layer("head", layer("norm", x)[:, 0]), atol=5e-3)
 
 
+@pytest.mark.slow
 def test_a_shortcut_without_parameters_takes_every_second_pixel():
     model = models.CifarResNet(3, depth=8, width=4)
     variables = model.init(KEY, IMAGES, train=False)
@@ -81,6 +82,7 @@ def test_a_shortcut_without_parameters_takes_every_second_pixel():
 
 
 @pytest.mark.parametrize("network", SMALL)
+@pytest.mark.slow
 def test_it_trains_with_stochastic_depth(network, photos, tmp_path, no_report):
     model = partial(network, stochastic_depth=0.2)
     experiment = tiny_experiment(photos, model=model, learning_rate=0.01, epochs=8)

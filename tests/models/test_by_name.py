@@ -31,6 +31,7 @@ def outputs(model, images=IMAGES):
 
 
 @pytest.mark.parametrize("architecture", MEMBERS)
+@pytest.mark.slow
 def test_logits_are_timms(architecture, tmp_path):
     with jax.default_matmul_precision("highest"):
         logits = outputs(models.pretrained(write_member(tmp_path, architecture)))
@@ -149,6 +150,7 @@ def test_a_download_happens_once_and_is_described(hub, tmp_path):
     assert describe("timm/tiny", port, tmp_path).stdout == first.stdout and not asked
 
 
+@pytest.mark.slow
 def test_each_way_to_fail_has_its_own_message(hub, tmp_path):
     port, asked = hub
     assert "offers no model called timm/tinny" in describe("timm/tinny", port, tmp_path).stderr

@@ -96,6 +96,7 @@ def test_a_bad_folder_is_named(content, tmp_path):
         models.load_pretrained({}, source=source)
 
 
+@pytest.mark.slow
 def test_fine_tuning_keeps_and_counts_the_frozen_weights(photos, tmp_path, no_report):
     weights = write_weights(tmp_path / "weights", (1,), False)
     experiment = tiny_experiment(

@@ -29,6 +29,7 @@ def test_too_many_classes_are_refused():
         models.TinyNet(5000).init(jax.random.key(0), jnp.ones((1, 8, 8, 3)), train=False)
 
 
+@pytest.mark.slow
 def test_the_saved_model_gives_the_trained_ones_logits(photos, tmp_path, no_report):
     model, trained = partial(models.TinyNet, numbers=900, width=4, hidden=4, depths=(1, 2)), []
 

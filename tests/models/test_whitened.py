@@ -36,6 +36,7 @@ def test_identity_first_copies_its_inputs(outputs):
     assert np.all(y[..., 3:] != 0)
 
 
+@pytest.mark.slow
 def test_the_quick_recipe_learns_real_images(no_report):
     changes = {"data": "fashion_mnist_sample", "batch_size": 100, "epochs": 2}
     assert run(replace(cifar10_quick.experiment, **changes)).result["test_accuracy"] > 0.83

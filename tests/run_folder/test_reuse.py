@@ -50,6 +50,7 @@ def test_a_run_of_format_1_exports(tmp_path):
     assert about["class_names"] == list(stored.class_names) and about["arguments"][-1] == "images"
 
 
+@pytest.mark.slow
 def test_starting_from_a_run_with_a_new_head(finished):
     def variables(**options):
         experiment = tiny_experiment("", initialise=partial(start_from, **options))

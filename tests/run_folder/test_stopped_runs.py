@@ -47,6 +47,7 @@ def stopped(request, tmp_path):
     return shutil.copytree(Path(__file__).with_name(request.param), tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_it_ends_as_it_would_have(stopped, no_report, each_route):
     unbroken = json.loads((stopped / "unbroken.json").read_text())
     closely = 0.2 if each_route == "gpu" else 1e-3  # one validation image is 9 points
@@ -79,6 +80,7 @@ def test_an_edit_is_still_noticed(stopped, monkeypatch):
         run(replace(EXPERIMENT, augment=flip), stopped, resume=True)
 
 
+@pytest.mark.slow
 def test_it_keeps_the_images_and_pixels_that_it_had(tmp_path, no_report):
     """Today val/ would be the test set, and the 12-bit pixels 16 times as bright."""
     out = shutil.copytree(Path(__file__).with_name("stopped_on_own_data"), tmp_path / "run")
@@ -108,6 +110,7 @@ WITH_EXTRA = replace(
 )
 
 
+@pytest.mark.slow
 def test_an_objective_goes_on_with_its_state(tmp_path, monkeypatch, no_report):
     """If this says that the training step has changed, raise STEP_VERSION."""
     out = shutil.copytree(Path(__file__).with_name("stopped_with_extra"), tmp_path / "run")

@@ -64,12 +64,14 @@ def with_devices(count):
     return os.environ | {"JAX_NUM_CPU_DEVICES": str(count)}
 
 
+@pytest.mark.slow
 def test_four_devices_train_as_one(script, photos, tmp_path, assert_as_on_one_device):
     done = python(script, "--data", photos, "--out", tmp_path, env=with_devices(4))
     assert done.returncode == 0, done.stderr
     assert assert_as_on_one_device(tmp_path).config["device"].startswith("4 x CPU")
 
 
+@pytest.mark.slow
 def test_two_processes_train_as_one_though_one_is_killed(
     script, photos, tmp_path, assert_as_on_one_device
 ):

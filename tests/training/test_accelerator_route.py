@@ -28,6 +28,7 @@ def on_a_cpu():
         yield
 
 
+@pytest.mark.slow
 def test_a_run_trains_stops_resumes_and_scores(photos, tmp_path, monkeypatch, no_report):
     groups = {"Conv_*/kernel": optimizers.muon, "*": optax.adam}
     experiment = tiny_experiment(
@@ -58,6 +59,7 @@ def test_a_run_trains_stops_resumes_and_scores(photos, tmp_path, monkeypatch, no
 
 
 @pytest.mark.parametrize("model", [models.MLP, partial(models.SimpleCNN, widths=(4,), hidden=8)])
+@pytest.mark.slow
 def test_discarded_steps_leave_no_trace(model):
     """Eleven steps do not divide into calls, and an epoch is taken up in the middle of a call."""
     optimizer = optimizers.averaged(partial(optax.noisy_sgd, key=0, eta=1e-4))

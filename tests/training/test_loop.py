@@ -84,6 +84,7 @@ def test_augmentation_gets_a_fresh_key_and_the_epoch():
     assert sorted(epoch for _, epoch in seen) == [0, 0, 0, 1, 1, 1]
 
 
+@pytest.mark.slow
 def test_the_bits_do_not_depend_on_how_steps_are_grouped(monkeypatch):
     if jax.default_backend() != "cpu":
         pytest.skip("only the CPU promises this")

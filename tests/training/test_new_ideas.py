@@ -63,6 +63,7 @@ def column(finished, name):
 
 @on_cpu
 @pytest.mark.parametrize("idea", IDEAS)
+@pytest.mark.slow
 def test_it_learns_and_resumes_exactly(page, trained, idea, tmp_path, monkeypatch):
     unbroken = trained(idea)
     stop_at(8, page[idea], tmp_path, monkeypatch)
@@ -73,6 +74,7 @@ def test_it_learns_and_resumes_exactly(page, trained, idea, tmp_path, monkeypatc
 
 
 @on_cpu
+@pytest.mark.slow
 def test_accumulating_on_four_devices_gives_the_same(code, trained, tmp_path):
     """On the accelerator's route too, so that all three meet each idea in one process."""
     script = re.sub(r'run\(base, out=(".*?")\)', r"open_run(\1)", code)
@@ -123,6 +125,7 @@ def test_a_student_of_another_seed_validates_on_what_its_teacher_never_saw(page,
     assert set(student.record["validation"]) == set(page["teacher"].record["validation"])
 
 
+@pytest.mark.slow
 def test_a_resume_notices_an_edit_to_each_part(page, tmp_path, monkeypatch):
     def drifting_faster(forward, batch, context):
         losses, logits, extra = page["self_adaptive"](forward, batch, context)
@@ -154,6 +157,7 @@ def test_a_resume_notices_an_edit_to_each_part(page, tmp_path, monkeypatch):
     assert len(run(replace(experiment, objective=renamed), tmp_path, resume=True).history) == 3
 
 
+@pytest.mark.slow
 def test_a_subclass_has_flags_that_are_used_recorded_and_compared(page, trained, tmp_path):
     experiment = page["with_flags"]
     for name, flags in (("usual", []), ("colder", ["--temperature", "1"])):

@@ -131,6 +131,7 @@ def test_an_objective_sees_each_sampled_image_once_and_keeps_its_state(each_rout
     assert (state.step, sums["images"]) == (2, 6)
 
 
+@pytest.mark.slow
 def test_a_mean_teacher_can_start_from_the_parameters_and_each_call_drops_other_units():
     def objective(forward, batch, context):
         (logits, _), (other, _) = forward(batch.images), forward(batch.images, params=context.extra)
@@ -208,6 +209,7 @@ def test_the_losses_of_scanned_layers_are_added_up(is_for_each_image):
         assert sums["cost"] == pytest.approx(8 * IMAGES[:, 0, 0].sum() / 255, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_an_attack_in_the_objective_changes_no_statistics_and_a_log_adds_no_loss(each_route):
     def attacking(forward, batch, context):
         def loss(images, train=True):

@@ -134,6 +134,7 @@ def test_initialise_sees_training_images_as_the_model_does():
     assert all(np.all(x == 3) and x.dtype == np.float32 for x in jax.tree.leaves(state.params))
 
 
+@pytest.mark.slow
 def test_the_average_is_what_is_scored(photos, tmp_path, no_report):
     def bias(**changes):
         experiment = tiny_experiment(photos, batch_size=64, validation=0, **changes)

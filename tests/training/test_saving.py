@@ -83,6 +83,7 @@ main(tiny_experiment("", model=models.MLP, epochs=100_000))
 """
 
 
+@pytest.mark.slow
 def test_a_kill_loses_no_epoch_that_metrics_csv_lists(photos, tmp_path):
     def listed():
         path = tmp_path / "metrics.csv"

@@ -30,6 +30,7 @@ def train(should_pause=lambda step: False, **changes):
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="only the CPU repeats its bits")
+@pytest.mark.slow
 def test_streamed_and_paused_it_gives_the_same_bits(monkeypatch, each_route):
     kind, *resident = train()
     assert kind is loader.DeviceLoader
@@ -75,6 +76,7 @@ class Convolutions(nn.Module):
 
 @pytest.mark.usefixtures("each_device")
 @pytest.mark.parametrize("conv", [nn.Conv, layers.Conv])
+@pytest.mark.slow
 def test_micro_batches_add_up_to_the_whole_batch_in_less_memory(conv):
     model = partial(Convolutions, conv=conv)
     whole, sliced = (

@@ -54,6 +54,7 @@ def test_one_seed_or_seeds_that_all_agree_prove_nothing():
     assert p_value({0: 0.9, 1: 0.9}, {0: 0.8, 1: 0.8}) is None
 
 
+@pytest.mark.slow
 def test_variants_are_ranked_by_validation_alone(photos, tmp_path, capsys):
     out, experiment = tmp_path / "out", tiny_experiment(photos, model=LINEAR, epochs=3)
     variants = {"slow": {"learning_rate": 1e-9}, "fast": {}}
@@ -138,6 +139,7 @@ def test_a_variants_name_is_one_folder():
     assert list(plan(tiny_experiment(""), {"w/o flips": {}}, 1, None)) == ["w%2Fo flips_seed0"]
 
 
+@pytest.mark.slow
 def test_seeds_compile_the_step_once(photos, tmp_path, caplog, capsys):
     experiment = tiny_experiment(photos, model=partial(models.MLP, hidden=(11,)), epochs=1)
     with caplog.at_level(logging.DEBUG, "jax._src.compiler"):

@@ -108,6 +108,7 @@ def test_a_dangling_link_called_runs_is_named(photos, tmp_path, monkeypatch):
         run(tiny_experiment(photos))
 
 
+@pytest.mark.slow
 def test_scoring_thousands_of_classes_never_holds_all_their_logits(tmp_path):
     count = 5000
     labels = np.tile(np.arange(count), 6)

@@ -62,6 +62,7 @@ def assert_same_run(folder, finished):
     assert ours == theirs
 
 
+@pytest.mark.slow
 def test_killed_and_terminated_it_ends_as_an_unbroken_run(finished, photos, tmp_path):
     (script := tmp_path / "script.py").write_text(SCRIPT)
     out, data = tmp_path / "run", shutil.copytree(photos, tmp_path / "photos")
@@ -110,6 +111,7 @@ def test_ctrl_c_saves_within_an_epoch_and_only_the_same_run_goes_on(
     assert_same_run(out, finished)
 
 
+@pytest.mark.slow
 def test_a_long_epoch_is_saved_as_often_as_asked(photos, tmp_path, monkeypatch):
     saved, now, probe = [], [0], Validator.probe
 
@@ -194,6 +196,7 @@ def test_resuming_never_swaps_the_model_under_a_finished_run(photos, tmp_path):
     assert evaluate(run(signed(1), tmp_path, resume=True)).loss == loss
 
 
+@pytest.mark.slow
 def test_a_save_that_fails_leaves_the_earlier_ones(finished, photos, tmp_path, monkeypatch):
     experiment, out = tiny_experiment(photos), tmp_path / "run"
     stop_at(4, experiment, out, monkeypatch)

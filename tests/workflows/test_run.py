@@ -110,6 +110,7 @@ class Talkative(nn.Module):
         return nn.Dense(self.num_classes)(x) * self.param("gain", nn.initializers.ones, ())
 
 
+@pytest.mark.slow
 def test_less_usual_models_and_optimizers(photos, tmp_path):
     def optimizer(schedule):
         return optax.chain(optax.noisy_sgd(schedule, key=0), optax.contrib.reduce_on_plateau())
@@ -157,6 +158,7 @@ main(Experiment(data="photos", model=Mine, pixel_range=(-1, 1), learning_rate=0.
 """
 
 
+@pytest.mark.slow
 def test_a_run_evaluates_the_same_after_its_script_is_edited_and_its_folder_moved(tmp_path):
     write_photos(tmp_path / "photos")
     script = write(tmp_path / "mine.py", SCRIPT.encode())
@@ -222,6 +224,7 @@ def test_finalize_may_not_hide_what_was_learned_in_the_model(photos, tmp_path):
         run(tiny_experiment(photos, model=models.MLP, finalize=scaled), tmp_path)
 
 
+@pytest.mark.slow
 def test_without_jit_a_step_sees_real_values(photos, tmp_path):
     seen = []
 
