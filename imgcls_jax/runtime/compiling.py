@@ -6,7 +6,10 @@ the gradient of SiLU, or a bias along another axis. So a barrier follows every p
 into the lowered module, which also has the products that no jaxpr shows, such as a stored graph's.
 """
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import jax
@@ -25,6 +28,7 @@ ONEDNN = {
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE",
     "xla_disable_hlo_passes": "onednn-ops-rewriter",  # which guesses at softmax and LayerNorm
 }
+_edits = ContextVar("edits", default=True)
 
 
 def jit(function: Callable[..., Any], precision: Precision = "float32", **options: Any) -> Any:
@@ -38,6 +42,16 @@ def jit(function: Callable[..., Any], precision: Precision = "float32", **option
     return jax.jit(function, compiler_options=flags, **options)
 
 
+@contextmanager
+def unedited() -> Iterator[None]:
+    """Lower programs without the edits for this machine, so that all machines get the same text."""
+    token = _edits.set(False)
+    try:
+        yield
+    finally:
+        _edits.reset(token)
+
+
 def _with_barriers(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*arguments: Any) -> Any:
         (first, *others), tree = jax.tree.flatten(function(*arguments))
@@ -49,7 +63,14 @@ def _with_barriers(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _lower_last_operation(context: Any, value: ir.Value) -> list[ir.Value]:
     """It computes nothing. But all the others have been lowered by now, so it can edit them."""
-    context.module_context.module.operation.walk(_add_barrier)
+    if not _edits.get():
+        return [value]
+    module = context.module_context.module.operation
+    module.walk(_add_barrier)
+    # oneDNN's scratch memory is sized for the threads of the process that compiles, and one with
+    # more would abort. JAX's cache does not know that, but its key does cover this attribute.
+    threads = len(os.sched_getaffinity(0)), os.environ.get("PJRT_NPROC"), os.environ.get("NPROC")
+    module.attributes["imgcls.threads"] = ir.StringAttr.get(str(threads))
     return [value]
 
 

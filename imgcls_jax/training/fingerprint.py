@@ -18,7 +18,7 @@ from jaxtyping import Array
 from imgcls_jax import layers, samplers
 from imgcls_jax.inference.graph import without_debugging
 from imgcls_jax.run_folder.checkpoints import to_host
-from imgcls_jax.runtime import devices, files
+from imgcls_jax.runtime import compiling, devices, files
 from imgcls_jax.training.forward import apply_model
 from imgcls_jax.training.optimizer_update import call_update
 from imgcls_jax.training.state import TrainState
@@ -93,7 +93,13 @@ def _digest_of(as_in_format_2: bool, function: Callable[..., Any], *arguments: A
         return jax.tree.leaves(function(*arguments))
 
     cpu_route = devices.compile_for(replace(devices.target(), accelerator=False))
-    with cpu_route, layers.plain(), without_debugging(), jax.disable_jit(False):
+    with (
+        cpu_route,
+        compiling.unedited(),
+        layers.plain(),
+        without_debugging(),
+        jax.disable_jit(False),
+    ):
         lowered = jax.jit(part).trace(*arguments).lower(lowering_platforms=("cpu",))
     if as_in_format_2:
         return files.digest_of(lowered.as_text().encode())

@@ -1,15 +1,18 @@
 """XLA's options for a CPU change no value, whatever follows a product."""
 
+import os
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import noise
+from helpers import noise, python
 
 from imgcls_jax.inference.graph import export_graph, load_graph
 from imgcls_jax.layers import direct
-from imgcls_jax.runtime import compiling
+from imgcls_jax.runtime import compiling, devices
+from imgcls_jax.training.fingerprint import _digest_of
 
 FOLLOWERS = [
     lambda y, x, w: y + w,
@@ -167,3 +170,33 @@ def test_convolutions_of_random_shapes_give_the_same_values_and_gradients(seed):
     pairs = (jax.tree.leaves(jit(everything)(inputs)) for jit in (compiling.jit, jax.jit))
     for found, expected in zip(*pairs, strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-3 * np.abs(expected).max())
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+def test_code_that_was_cached_on_one_core_does_not_crash_a_process_with_more(tmp_path):
+    script = """
+import os, sys
+os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(sys.argv[1])])
+import jax, numpy as np
+from imgcls_jax.runtime import compiling
+jax.config.update("jax_compilation_cache_dir", sys.argv[2])
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+layout = "NHWC", "HWIO", "NHWC"
+convolve = lambda x, w: jax.lax.conv_general_dilated(x, w, (1, 1), "SAME", None, None, layout)
+print(compiling.jit(convolve)(np.ones((64, 32, 32, 3), "f"), np.ones((3, 3, 3, 40), "f")).max())
+"""
+    for cores in (1, 2):
+        done = python("-c", script, cores, tmp_path)
+        assert done.stdout.strip() == "27.0", done.stderr
+
+
+def test_a_step_with_a_teacher_has_the_same_fingerprint_on_every_machine(monkeypatch):
+    def digest():
+        teacher = compiling.jit(lambda x: jnp.tanh(x @ x))
+        return _digest_of(False, lambda x: 2 * teacher(x), np.ones((4, 4), "f"))
+
+    here = digest()
+    monkeypatch.setenv("NPROC", "7")
+    assert digest() == here
+    monkeypatch.setattr(devices, "cpu_has", lambda _: False)
+    assert digest() == here
