@@ -165,18 +165,13 @@ def _digests(entries: list[Entry]) -> dict[str, list[str]]:
     """Those that can be compared among these runs. One that a run did not record is empty."""
     digests = {"images": [entry.config.get("data_digest", "") for entry in entries]}
     codes = [entry.progress.code or {} for entry in entries]
-    settings, counts = (
-        entries[0].config["settings"],
-        [x.config["images"].get("train", 0) for x in entries],
-    )
+    settings = entries[0].config["settings"]
+    counts = [entry.config["images"].get("train", 0) for entry in entries]
     # Folds differ by an image or so, which changes class weights, and a batch of all the images.
     batch_sizes = {min(count, settings["batch_size"]) for count in counts}
     follows_counts = "class_weights=balanced" in str(settings["loss"])
-    if (
-        len({(code.get("libraries"), code.get("method")) for code in codes})
-        == len(batch_sizes)
-        == 1
-    ):
+    methods = {(code.get("libraries"), code.get("method")) for code in codes}
+    if len(methods) == len(batch_sizes) == 1:
         parts = ["model", "augmentation"] + ["loss"] * (not follows_counts)
         # A split can give one seed a step more than another, which changes the schedule's digest.
         if len({entry.progress.history[0]["step"] for entry in entries}) == 1:
@@ -185,11 +180,8 @@ def _digests(entries: list[Entry]) -> dict[str, list[str]]:
         # The whole step differs if any part does, and its shapes can follow the number of images.
         sizes = {(n, x.progress.history[0]["step"]) for n, x in zip(counts, entries, strict=True)}
         is_comparable = len(sizes) == len({code.get("step version") for code in codes}) == 1
-        if (
-            is_comparable
-            and not follows_counts
-            and all(len(set(values)) == 1 for values in digests.values())
-        ):
+        parts_agree = all(len(set(values)) == 1 for values in digests.values())
+        if is_comparable and parts_agree and not follows_counts:
             digests["step code"] = [code.get("training step", "") for code in codes]
     return digests
 

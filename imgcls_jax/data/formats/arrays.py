@@ -49,10 +49,8 @@ def source(data: Path, paths: list[Path], reading: ReadOptions) -> Source:
         try:
             arrays = _load_all(data if data.is_dir() else data.parent, paths)
             images, labels = _choose(arrays, reading)
-            is_unused = data.suffix.lower() == ".npy" and data.stem not in {
-                *images.values(),
-                *labels.values(),
-            }
+            used = *images.values(), *labels.values()
+            is_unused = data.suffix.lower() == ".npy" and data.stem not in used
             if is_unused and not reading.image_key and np.ndim(arrays.get(data.stem, 0)) > 1:
                 images = _by_split(arrays, data.stem, ())  # the user named X_cropped.npy, not X.npy
             keys[:] = [*images.values(), *labels.values()]

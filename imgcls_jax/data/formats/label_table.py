@@ -83,7 +83,7 @@ def read_listed(path: Path, reading: ReadOptions, nearby: Nearby, guess: bool = 
     meaning = rows.interpret(table, place, reading, guess=guess)
     images = list(_files(table, place, locate))
     if not reading.split_key:
-        images = _with_splits_of_folders(images, meaning.labels.values)
+        images = _with_splits_of_folders(images, meaning.labels.values, nearby.root)
     if split_named(folder := path.parent.name) and path.parent != nearby.root:
         images = [x._replace(id=f"{folder}/{x.id}") for x in images]  # each split may have a 1.jpg
     return Listed(meaning, list(_without_conflicts(table, rows.labelled(meaning, images))))
@@ -115,11 +115,12 @@ def _without_conflicts(
         yield item
 
 
-def _with_splits_of_folders(images: Items, labels: Sequence[str | None]) -> Items:
+def _with_splits_of_folders(images: Items, labels: Sequence[str | None], root: Path) -> Items:
     """Rows whose files lie in train/ and in test/ have a split, also without a column for it."""
-
-    folders = [str(getattr(image, "image", "")).rpartition("/")[0] for image in images]
-    shared = len(os.path.commonprefix([x.split("/") for x in set(folders) - {""}]))  # noqa: RUF071
+    paths = (str(getattr(image, "image", "")).removeprefix(f"{root}/") for image in images)
+    folders = [path.rpartition("/")[0] for path in paths]
+    found = {x for x, image in zip(folders, images, strict=True) if isinstance(image, Example)}
+    shared = len(os.path.commonprefix([x.split("/") for x in found]))  # noqa: RUF071
 
     @cache
     def split_of(folder: str, label: str | None) -> str | None:
