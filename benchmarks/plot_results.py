@@ -22,6 +22,7 @@ LABELS = {  # those that would run into a neighbour on the right
     ("Fashion-MNIST", "fashion_dnn", "Parameters"): LEFT,
     ("Fashion-MNIST", "fashion_dnn", "Seconds"): LEFT,
     ("Fashion-MNIST", "cifar10_tiny", "Seconds"): ABOVE,
+    ("Fashion-MNIST", "fashion_tiny", "Parameters"): ABOVE,
     ("CIFAR-10", "cifar10_quick", "Parameters"): LEFT,
     ("CIFAR-10", "cifar10_tiny", "Parameters"): BELOW,
     ("MNIST", "mnist_mlp", "Parameters"): ABOVE,

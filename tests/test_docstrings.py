@@ -38,7 +38,7 @@ def test_a_public_name_explains_its_arguments_and_result(value):
 def test_a_script_gives_its_command_and_the_published_accuracy_with_a_time(path):
     text = " ".join(ast.get_docstring(ast.parse(path.read_text())).split())
     assert f"python -m experiments.{path.stem}" in text
-    if "Experiment(" in path.read_text():
+    if re.search(r"Experiment\(|experiment = replace\(", path.read_text()):
         expected = re.search(r"Expect (.*?%).*? (seconds|minutes|hours) on two .*?cores", text)
         results = (ROOT / "docs/results.md").read_text()
         assert any(f"`{path.stem}" in x and expected[1] in x for x in results.splitlines())
