@@ -14,8 +14,8 @@ from imgcls_jax.layers import depthwise, direct, int8, mode, patches, winograd
 from imgcls_jax.layers.windows import Kernel, Maps, Window, fit
 
 LARGEST_WINDOW = 49  # each position is unrolled
-# Winograd's route is faster than each of the others from these values of its `suitability` on.
-BEATS_PATCHES, BEATS_DIRECT = 14, 18
+# From these values of its `suitability` on, Winograd's route has the faster gradients and output.
+BEATS_PATCHES, BEATS_DIRECT = 7, 15
 
 
 def _route(
@@ -54,8 +54,9 @@ def _dense_conv(maps: Maps, kernel: Kernel, window: Window) -> Maps:
     if mode.product_dtype() != jnp.float32 or rows * columns == 1 or inputs == 1:
         return route(maps, kernel)
     suitability = winograd.suitability(maps, kernel, window)
-    if suitability >= BEATS_PATCHES:
-        route = partial(winograd.convolve, window=window)
-    if suitability >= BEATS_DIRECT:
-        return route(maps, kernel)
-    return direct.convolve(maps, kernel, window, route)
+    if suitability < BEATS_PATCHES:
+        return direct.convolve(maps, kernel, window, route, window.strides != (1, 1))
+    route = partial(winograd.convolve, window=window)
+    if suitability < BEATS_DIRECT:
+        return direct.convolve(maps, kernel, window, route, True)
+    return route(maps, kernel)

@@ -33,21 +33,25 @@ def flipped(kernel: Kernel) -> Kernel:
     return kernel[::-1, ::-1].swapaxes(2, 3)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(2, 3))
-def convolve(maps: Maps, kernel: Kernel, window: Window, other: Route) -> Maps:
-    """`other` is the same convolution, by a route that has a fast gradient."""
+@partial(jax.custom_vjp, nondiff_argnums=(2, 3, 4))
+def convolve(maps: Maps, kernel: Kernel, window: Window, other: Route, both: bool) -> Maps:
+    """`other` is the same convolution. It gives the kernel's gradient, or `both` gradients."""
     return apply(maps, kernel, window)
 
 
-def _forward(maps: Maps, kernel: Kernel, window: Window, other: Route) -> tuple[Maps, tuple]:
+def _forward(
+    maps: Maps, kernel: Kernel, window: Window, other: Route, both: bool
+) -> tuple[Maps, tuple]:
     maps = materialise(maps)
     return apply(maps, kernel, window), (maps, kernel)
 
 
-def _backward(window: Window, other: Route, saved: tuple, gradient: Maps) -> tuple[Maps, Kernel]:
+def _backward(
+    window: Window, other: Route, both: bool, saved: tuple, gradient: Maps
+) -> tuple[Maps, Kernel]:
     # Without the barrier, XLA copies every layer's patches early, and holds them all at once.
     (maps, kernel), gradient = jax.lax.optimization_barrier((saved, gradient))
-    if window.strides != (1, 1):
+    if both:
         return jax.vjp(other, maps, kernel)[1](gradient)
     (dkernel,) = jax.vjp(partial(other, maps), kernel)[1](gradient)
     return apply(gradient, flipped(kernel), window.reverse()), dkernel

@@ -93,7 +93,7 @@ def test_conv_in_slices(batch, inputs, monkeypatch):
         ((6, 5, 6, 5), "SAME", 1000),
     ],
 )
-@pytest.mark.parametrize("suitability", [15, 99], ids=["for the kernel's gradient", "for all"])
+@pytest.mark.parametrize("suitability", [10, 99], ids=["for the gradients", "for all"])
 def test_winograd_conv(shape, padding, numbers_a_slice, suitability, monkeypatch):
     monkeypatch.setattr(winograd, "suitability", lambda *_: suitability)
     monkeypatch.setattr(slicing, "ELEMENTS_PER_SLICE", numbers_a_slice)
