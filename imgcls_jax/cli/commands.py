@@ -248,9 +248,7 @@ class Inspect(OnImages):
 
         dataset = load_dataset(self.data, self.reading, self.image_size)
         out = self.out or Path("runs", "inspect", re.sub(r"\W+", "_", Path(dataset.name).name))
-        report(
-            inspect_dataset(dataset, out.expanduser(), self.show_class), inspection_text, self.json
-        )
+        report(inspect_dataset(dataset, out, self.show_class), inspection_text, self.json)
 
 
 @dataclass(frozen=True)
@@ -298,7 +296,7 @@ class Pack(Reading):
 
         result = pack(
             self.data,
-            self.out.expanduser(),
+            self.out,
             schema=self.schema,
             records_per_file=self.records_per_file,
             compress=self.gzip,

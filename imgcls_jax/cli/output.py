@@ -13,11 +13,28 @@ from pathlib import Path
 from typing import Any
 
 import tyro
+from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, PrimitiveTypeInfo
 
 from imgcls_jax.cli import flag_errors
 from imgcls_jax.errors import Interrupted, UserError, memory_explained
 from imgcls_jax.runtime import terminal
 from imgcls_jax.runtime.text import csv_line
+
+_types = ConstructorRegistry()
+
+
+@_types.primitive_rule
+def _path_rule(kind: PrimitiveTypeInfo) -> PrimitiveConstructorSpec | None:
+    """Expands ~, which a shell leaves as it is in --out=~/x."""
+    if kind.type is not Path:
+        return None
+    return PrimitiveConstructorSpec(
+        nargs=1,
+        metavar="PATH",
+        instance_from_str=lambda words: Path(os.path.expanduser(words[0])),  # noqa: PTH111 (it never raises)
+        is_instance=lambda value: isinstance(value, Path),
+        str_from_instance=lambda path: [str(path)],
+    )
 
 
 def parse(
@@ -28,7 +45,7 @@ def parse(
     style = (tyro.conf.OmitArgPrefixes, tyro.conf.FlagCreatePairsOff)
     try:
         with redirect_stderr(io.StringIO()) as panel:
-            return tyro.cli(spec, args=args, config=style, **options)
+            return tyro.cli(spec, args=args, config=style, registry=_types, **options)
     except SystemExit as stop:
         if not stop.code:
             raise

@@ -93,7 +93,7 @@ def _resuming_command(flags: Flags, folder: Path, args: list[str] | None) -> str
 
 
 def _work(flags: Flags, variants: Variants, script: Path | None) -> tuple[Any, Callable]:
-    experiment, out = flags.experiment, flags.out and flags.out.expanduser()
+    experiment, out = flags.experiment, flags.out
     if flags.range_test:
         if flags.resume or flags.job != Job():
             raise UserError("--range-test is one short process. Run it without --resume or a job.")

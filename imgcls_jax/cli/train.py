@@ -37,7 +37,8 @@ class Request(Experiment):
 
 
 def train(args: list[str]) -> None:
-    if any(x.partition("=")[0] in ("--data", "--dataset", "--data-dir") for x in args):
+    names = (x.partition("=")[0] for x in args)
+    if any(OTHER_NAMES.get(name, name) == "--data" for name in names):
         raise UserError("Give the data with no flag before it: imgcls train DATA")
     recipe = finetune if "--finetune" in args else linear_probe  # it gives the flags their defaults
     defaults = Flags(Request(**vars(recipe.experiment) | {"data": tyro.MISSING}))

@@ -62,7 +62,8 @@ def submission(
     key = _id_column(table)
     answers = _answers(table, key, run.class_names, probabilities)
     ids = [unguard(cell.strip()) for cell in table.column(key)]
-    source, names = find_test_images(table, key, images, run.reading_with(reading))
+    named = reading.image_key if reading else None
+    source, names = find_test_images(table, key, images, run.reading_with(reading), named)
     places = places_of(ids, names, source)
     wanted = set(places)
 

@@ -19,16 +19,16 @@ from imgcls_jax.data.loading import open_source
 from imgcls_jax.data.source import Example, Problem, Source, list_problems, say_how
 from imgcls_jax.data.split_names import split_in
 from imgcls_jax.data.walking import Finder
-from imgcls_jax.errors import UserError
+from imgcls_jax.errors import UserError, some_of
 from imgcls_jax.options import ReadOptions
 from imgcls_jax.runtime import terminal
 from imgcls_jax.runtime.text import unguard
 
 
 def find_test_images(
-    sample: Table, key: int, images: str | Path | None, reading: ReadOptions
+    sample: Table, key: int, images: str | Path | None, reading: ReadOptions, named: str | None
 ) -> tuple[Source, list[str]]:
-    """The images, and what the sample may call each."""
+    """The images, and what the sample may call each. `named` is the user's own `--image-key`."""
     reading = ReadOptions(
         image_key=reading.image_key, raw_shape=reading.raw_shape, split_key="none"
     )
@@ -46,7 +46,7 @@ def find_test_images(
     tests = [x for x in beside if split_in(x.stem) == "test" and not is_submission(x)]
     tables = [path] if path else [*(x for x in tests if x.suffix.lower() in SUFFIXES), sample.path]
     # The training table's column of images may have another name in the test table.
-    for table, image_key in product(tables, dict.fromkeys([reading.image_key, None])):
+    for table, image_key in product(tables, dict.fromkeys([reading.image_key, named])):
         with suppress(NoImages):
             nearby = Nearby(table.parent, side="test")
             listed = label_table.read_listed(table, replace(reading, image_key=image_key), nearby)
@@ -62,6 +62,11 @@ def find_test_images(
     packed = [x for x in others if is_archive(x) or is_array(x) or parquet.is_parquet(x)]
     if len(packed) == 1:
         return all_in(packed[0])
+    if named:
+        raise UserError(
+            f"Found no images in a column called {named} of {some_of(x.name for x in tables)}. "
+            "Check --image-key, or leave it out."
+        )
     raise UserError(
         f"Found no images for the ids of {sample.path}. Say where they are: "
         f"imgcls predict RUN IMAGES --submission {sample.path.name}"

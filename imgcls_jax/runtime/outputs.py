@@ -45,7 +45,6 @@ def _stamped_folder(name: str) -> Path:
 @contextmanager
 def new_folder(out: Path | None, name: str) -> Iterator[Path]:
     """Make `out`, or else runs/NAME/TIME. It is taken back if the block writes nothing in it."""
-    out = out and out.expanduser()  # a shell leaves the ~ of --out=~/x
     existed = bool(out and out.exists())
     check_new(out)
     folder = out or _stamped_folder(name)

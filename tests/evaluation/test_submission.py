@@ -141,6 +141,14 @@ def test_image_key_chooses_among_the_test_tables_columns(trained, contest):
     rows = ((n, f"test/{n}.png", f"crops/{n}.png") for n in ORDER)
     write_table(contest / "test.csv", ("id", "image", "crop"), *rows)
     table = sample(contest, ("id", "label"), "cat")
-    for key, shift in (("crop", 0), ("only_in_training", 25)):
-        _, *filled = submission(trained, table, reading=ReadOptions(image_key=key))
-        assert filled == [[str(n), CLASSES[(n + shift) % 3]] for n in ORDER]
+    _, *filled = submission(trained, table, reading=ReadOptions(image_key="crop"))
+    assert filled == [[str(n), CLASSES[n % 3]] for n in ORDER]
+    with pytest.raises(UserError, match=r"column called corp of test\.csv"):
+        submission(trained, table, reading=ReadOptions(image_key="corp"))
+
+
+def test_the_test_table_may_lack_the_runs_image_key(trained, contest, monkeypatch):
+    monkeypatch.setitem(trained.config["settings"]["reading"], "image_key", "only_in_training")
+    write_table(contest / "test.csv", ("id", "image"), *((n, f"test/{n}.png") for n in ORDER))
+    _, *filled = submission(trained, sample(contest, ("id", "label"), "cat"))
+    assert filled == [[str(n), CLASSES[(n + 25) % 3]] for n in ORDER]
