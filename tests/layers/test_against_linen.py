@@ -100,6 +100,20 @@ def test_winograd_conv(shape, padding, numbers_a_slice, suitability, monkeypatch
     test_conv(shape, {"features": 3, "kernel_size": (3, 3), "padding": padding})
 
 
+@pytest.mark.parametrize("suitability", [10, 99], ids=["for the gradients", "for all"])
+def test_winograds_gradient_can_be_mapped_and_differentiated(suitability, monkeypatch):
+    monkeypatch.setattr(winograd, "suitability", lambda *_: suitability)
+    x = normal(2, 1, 5, 6, 3)
+    variables = random_variables(nn.Conv(2, (3, 3)), x[0])
+
+    def penalties(module, variables, x):
+        slope = jax.grad(lambda x: jnp.sin(module.apply(variables, x) / 4).sum())
+        return jax.vmap(slope)(x) ** 2
+
+    modules = layers.Conv(2, (3, 3)), nn.Conv(2, (3, 3))
+    assert_close(*(value_and_gradients(partial(penalties, m), variables, x) for m in modules))
+
+
 def test_a_wide_conv_takes_winograds_route_in_float32_only():
     shape, options = (4, 8, 8, 64), {"features": 64, "kernel_size": (3, 3)}
     test_conv(shape, options)
