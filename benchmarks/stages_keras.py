@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import time
 from pathlib import Path
 
 import keras
@@ -59,7 +60,9 @@ def read() -> None:
     decoded = records.map(decode, tf.data.AUTOTUNE)
 
     def seconds(dataset: tf.data.Dataset) -> float:
-        return seconds_each(lambda: sum(1 for _ in dataset.batch(32).prefetch(2)))
+        """Up to the last batch. After it, TensorFlow waits for the pipeline to stop."""
+        started = time.perf_counter()
+        return max(time.perf_counter() for _ in dataset.batch(32).prefetch(2)) - started
 
     first, cached = seconds(decoded), decoded.cache()
     seconds(cached)

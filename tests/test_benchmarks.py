@@ -9,9 +9,16 @@ from helpers import python
 
 from imgcls_jax.benchmark.entries import OURS, own_entries
 from imgcls_jax.benchmark.race import check_alike, one_gpu, race
+from imgcls_jax.benchmark.worker import seconds_each
 from imgcls_jax.errors import UserError
 
 REPORT = Path(__file__).parents[1] / "benchmarks" / "gpu_report.py"
+
+
+def test_a_contender_is_timed_by_its_own_clock():
+    calls = []
+    assert seconds_each(lambda: calls.append(1), at_least=1, clock=lambda: len(calls) / 4) == 0.25
+    assert len(calls) == 4
 
 
 def test_a_peer_on_another_device_or_with_another_network_is_refused():

@@ -1,5 +1,6 @@
 """Keras 3 on TensorFlow as a contender, through `fit`: as the tutorials use it, or tuned."""
 
+import time
 from functools import cache
 from typing import Any
 
@@ -8,6 +9,24 @@ import numpy as np
 import tensorflow as tf
 
 from imgcls_jax.benchmark.worker import Contender
+
+
+class Stopwatch(keras.callbacks.Callback):
+    """Runs only while `fit` or `predict` works.
+
+    Before they return, TensorFlow waits for its data pipeline to stop, for up to as long as the
+    work took. That and their setting up happen once in a real run, but in every turn of a race.
+    """
+
+    started = seconds = 0.0
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        self.started = time.perf_counter()
+
+    def on_train_end(self, logs: Any = None) -> None:
+        self.seconds += time.perf_counter() - self.started
+
+    on_predict_begin, on_predict_end = on_train_begin, on_train_end
 
 
 def build(
@@ -35,9 +54,12 @@ def build(
         return twin
 
     gpus = tf.config.get_visible_devices("GPU")
+    stopwatch = Stopwatch()
+    options = {"verbose": 0, "callbacks": [stopwatch]}
     return Contender(
-        train=lambda: model.fit(inputs, labels, batch_size=job["batch_size"], verbose=0),
-        infer=lambda batch_size: in_float32().predict(images, batch_size=batch_size, verbose=0),
+        train=lambda: model.fit(inputs, labels, batch_size=job["batch_size"], **options),
+        infer=lambda batch_size: in_float32().predict(images, batch_size=batch_size, **options),
+        clock=lambda: stopwatch.seconds,
         count=model.count_params(),
         device=tf.config.experimental.get_device_details(gpus[0])["device_name"] if gpus else "cpu",
         peak_device_bytes=lambda: (

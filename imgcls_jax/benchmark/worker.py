@@ -20,6 +20,8 @@ import numpy as np
 
 SECONDS_PER_ROUND = 1.0
 
+Clock = Callable[[], float]
+
 
 @dataclass(frozen=True)
 class Contender:
@@ -34,14 +36,17 @@ class Contender:
     count: int  # of parameters, to prove that all contenders have the same network
     device: str  # "cpu", or the name of the card that holds the weights
     peak_device_bytes: Callable[[], int | None]  # None on a CPU
+    clock: Clock = time.perf_counter  # which may leave out waits that a long run would not have
 
 
-def seconds_each(function: Callable[[], object], at_least: float = 0) -> float:
-    started, calls = time.perf_counter(), 0
-    while not calls or time.perf_counter() - started < at_least:
+def seconds_each(
+    function: Callable[[], object], at_least: float = 0, clock: Clock = time.perf_counter
+) -> float:
+    started, calls = clock(), 0
+    while not calls or clock() - started < at_least:
         function()
         calls += 1
-    return (time.perf_counter() - started) / calls
+    return (clock() - started) / calls
 
 
 def peak_mib() -> float | None:
@@ -51,9 +56,9 @@ def peak_mib() -> float | None:
     return int(peak[1]) / 1024 if peak else None
 
 
-def _seconds_when_warm(function: Callable[[], object]) -> float:
+def _seconds_when_warm(function: Callable[[], object], clock: Clock) -> float:
     function()
-    return seconds_each(function, SECONDS_PER_ROUND / 2)
+    return seconds_each(function, SECONDS_PER_ROUND / 2, clock)
 
 
 def serve(folder: Path, module: str, options: dict[str, Any]) -> None:
@@ -69,15 +74,15 @@ def serve(folder: Path, module: str, options: dict[str, Any]) -> None:
         if request == "describe":
             answer = {"count": contender.count, "device": contender.device}
         elif request == "warm up":
-            answer = {"seconds": seconds_each(contender.train)}
+            answer = {"seconds": seconds_each(contender.train, 0, contender.clock)}
         elif request == "train":
-            answer = {"seconds": seconds_each(contender.train, SECONDS_PER_ROUND)}
+            answer = {"seconds": seconds_each(contender.train, SECONDS_PER_ROUND, contender.clock)}
         elif request == "memory":
             peak = contender.peak_device_bytes()
             answer = {"peak_host_mib": peak_mib(), "peak_device_mib": peak and peak / 2**20}
         elif request == "infer":
             passes = [partial(contender.infer, size) for size in job["inference_batch_sizes"]]
-            answer = {"seconds": min(map(_seconds_when_warm, passes))}
+            answer = {"seconds": min(_seconds_when_warm(x, contender.clock) for x in passes)}
         else:
             import jax
 
