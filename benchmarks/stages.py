@@ -18,6 +18,7 @@ from PIL import Image
 
 from experiments.cifar10_vgg import experiment
 from imgcls_jax.benchmark.networks import describe_for_peers
+from imgcls_jax.benchmark.race import only_the_benchmark
 from imgcls_jax.data.loading import load_dataset
 from imgcls_jax.runtime import files
 from imgcls_jax.runtime.text import table
@@ -31,6 +32,10 @@ def compare(
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         write_inputs(folder, landmarks)
+        environments = {
+            peer_python: only_the_benchmark(folder / "peer"),
+            sys.executable: {"PYTHONPATH": str(HERE.parent)},
+        }
 
         def seconds(*command: object) -> dict[str, float]:
             """What the command prints as its own timings, or else its whole time."""
@@ -38,7 +43,7 @@ def compare(
             done = subprocess.run(
                 list(map(str, command)),
                 cwd=folder,
-                env=os.environ | {"PYTHONPATH": str(HERE.parent)},
+                env=os.environ | environments[str(command[0])],
                 capture_output=True,
                 text=True,
                 check=True,

@@ -34,6 +34,14 @@ def one_gpu() -> dict[str, str]:
     return {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]}
 
 
+def only_the_benchmark(scratch: Path) -> dict[str, str]:
+    """The environment in which another Python imports this package without our libraries."""
+    with suppress(FileExistsError):
+        (scratch / "imgcls_jax").mkdir(parents=True)
+        (scratch / "imgcls_jax/benchmark").symlink_to(Path(__file__).parent)
+    return {"PYTHONPATH": str(scratch), "PYTHONSAFEPATH": "1"}  # nor from the working folder
+
+
 def race(
     script: Path,
     changes: dict[str, Any],
@@ -124,11 +132,8 @@ def _worker(name: str, entry: Entry, folder: Path) -> Iterator[Any]:
     command = [entry.python or sys.executable, "-m", "imgcls_jax.benchmark.worker", str(folder)]
     command += [entry.module, json.dumps(entry.options)]
     environment = os.environ | SHARED | one_gpu() | entry.environment
-    if entry.python not in (None, sys.executable):  # show it this folder, but not our libraries
-        with suppress(FileExistsError):
-            (folder / "imgcls_jax").mkdir()
-            (folder / "imgcls_jax/benchmark").symlink_to(Path(__file__).parent)
-        environment |= {"PYTHONPATH": str(folder), "PYTHONSAFEPATH": "1"}  # nor the working folder
+    if entry.python not in (None, sys.executable):
+        environment |= only_the_benchmark(folder)
     pipe = subprocess.PIPE
     with (
         tempfile.TemporaryFile("w+", errors="replace") as log,
