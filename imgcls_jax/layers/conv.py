@@ -55,7 +55,7 @@ def _dense_conv(maps: Maps, kernel: Kernel, window: Window) -> Maps:
         return route(maps, kernel)
     suitability = winograd.suitability(maps, kernel, window)
     if suitability < BEATS_PATCHES:
-        return direct.convolve(maps, kernel, window, route, window.strides != (1, 1))
+        return direct.convolve(maps, kernel, window, route, False)
     route = partial(winograd.convolve, window=window)
     if suitability < BEATS_DIRECT:
         return direct.convolve(maps, kernel, window, route, True)

@@ -51,7 +51,7 @@ def _backward(
 ) -> tuple[Maps, Kernel]:
     # Without the barrier, XLA copies every layer's patches early, and holds them all at once.
     (maps, kernel), gradient = jax.lax.optimization_barrier((saved, gradient))
-    if both:
+    if both or window.strides != (1, 1):  # a window with strides has no reverse
         return jax.vjp(other, maps, kernel)[1](gradient)
     (dkernel,) = jax.vjp(partial(other, maps), kernel)[1](gradient)
     return apply(gradient, flipped(kernel), window.reverse()), dkernel
