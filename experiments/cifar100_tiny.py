@@ -2,7 +2,7 @@
 
     python -m experiments.cifar100_tiny
 
-Expect 57.68% test accuracy, in 25 minutes on two Zen 3 CPU cores. --epochs scales the whole recipe.
+Expect 61.13% test accuracy, in 49 minutes on two Zen 3 CPU cores. --epochs scales the whole recipe.
 
 It trains on every training image. Add --validation 0.1 while you try changes.
 """
@@ -19,7 +19,7 @@ experiment = replace(
     # Twice this width is the most channels that a head for 100 classes can afford to read.
     model=partial(models.TinyNet, width=40, hidden=64, depths=(2, 3, 2)),
     learning_rate=0.02,
-    epochs=40,
+    epochs=80,
 )
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
     python -m experiments.mnist_mlp
 
-Expect 89.66% test accuracy, in about 8 seconds on two Zen 3 CPU cores.
+Expect 89.66% test accuracy, in about 10 seconds on two Zen 3 CPU cores.
 """
 
 from functools import partial

@@ -2,7 +2,7 @@
 
     python -m experiments.quickstart
 
-Expect 89.9% test accuracy, in about 20 seconds on two Zen 3 CPU cores.
+Expect 89.3% test accuracy, in about 30 seconds on two Zen 3 CPU cores.
 """
 
 import optax

@@ -2,7 +2,7 @@
 
     python -m experiments.sweep
 
-Expect 84.4% test accuracy for the best rate, in about 30 seconds on two Zen 3 CPU cores.
+Expect 84.2% test accuracy for the best rate, in about 35 seconds on two Zen 3 CPU cores.
 
 To go on after a stop, add --out runs/sweep/TIME. `imgcls compare` on that prints the table again.
 """
