@@ -2,7 +2,7 @@
 
     python -m experiments.fashion_cnn
 
-Expect 91.01% test accuracy with --epochs 15, in about 5 minutes on two Zen 3 CPU cores. The default
+Expect 91.47% test accuracy with --epochs 15, in about 5 minutes on two Zen 3 CPU cores. The default
 of 50 epochs is the tutorial's.
 """
 

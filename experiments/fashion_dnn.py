@@ -2,7 +2,7 @@
 
     python -m experiments.fashion_dnn
 
-Expect 89.04% test accuracy, in about 90 seconds on two Zen 3 CPU cores.
+Expect 88.62% test accuracy, in about 2 minutes on two Zen 3 CPU cores.
 """
 
 from functools import partial

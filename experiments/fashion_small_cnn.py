@@ -2,7 +2,7 @@
 
     python -m experiments.fashion_small_cnn
 
-Expect 91.09% test accuracy, in about 7 minutes on two Zen 3 CPU cores.
+Expect 90.68% test accuracy, in about 9 minutes on two Zen 3 CPU cores.
 
 The original tutorial uses pixels from 0 to 255 and a learning rate of 0.001. Here pixels run from 0
 to 1, which needs a higher rate.
