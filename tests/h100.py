@@ -102,10 +102,9 @@ class Programs:
             return call.lower(*self.placed((self.state, totals)), data, 1).compile(options)
 
     def averaging(self):
-        variables, images = (
-            self.placed(self.state.variables),
-            self.batches(1, self.trainer.batch_size),
-        )
+        variables = self.placed(self.state.variables)
+        images = jax.ShapeDtypeStruct((self.trainer.batch_size, *self.shape[1:]), np.float32)
+        images = self.placed(images, "batch")
         with devices.compile_for(self.target):
             step = make_averaging_step(self.trainer)
             return step.lower(variables["batch_stats"], variables, images, 0).compile()

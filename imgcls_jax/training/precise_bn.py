@@ -4,7 +4,8 @@ Running averages describe weights of the past, and after a short run mostly thei
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import flax.linen as nn
@@ -14,7 +15,7 @@ import numpy as np
 from jaxtyping import Array
 
 from imgcls_jax import samplers
-from imgcls_jax.data.batch import rescale
+from imgcls_jax.data.batch import make_batch, rescale
 from imgcls_jax.runtime import cluster, compiling
 from imgcls_jax.training.forward import apply_model
 from imgcls_jax.training.loader import cache_on_device, read_sharded
@@ -26,27 +27,33 @@ IMAGES = 1024
 def make_precise_bn(
     trainer: Trainer, room: Callable[[], int]
 ) -> Callable[[dict[str, Any], int], dict[str, Any]]:
-    """`(variables, epoch) -> variables`, with statistics averaged over unaugmented images.
+    """`(variables, epoch) -> variables`, with statistics averaged over augmented images.
+
+    The weights have learned to work with the statistics of augmented images. Those of plain images
+    differ, such as by a crop's black border, and cost a ResNet-20 several points of accuracy.
 
     The images are a random part of those that the epoch trained on. Without a sampler they are the
     same in every epoch, and stay on the devices if they fit in `room()` bytes.
     """
-    size = trainer.batch_size // trainer.experiment.accumulate
-    count = math.ceil(IMAGES / size)
+    experiment, count = trainer.experiment, math.ceil(IMAGES / trainer.batch_size)
     add_batch, sharding = make_averaging_step(trainer), cluster.sharding(None, "batch")
+    micro_batches = jax.jit(partial(_micro_batches, trainer))
 
     def read(order: np.ndarray) -> Iterator[Array]:
-        chosen = order.reshape(-1, 1, size)[:count]
-        return (read_sharded(trainer.read, indices, sharding) for indices in chosen)
+        return (read_sharded(trainer.read, indices[None], sharding) for indices in order)
 
-    first = trainer.order(0)
-    nbytes = min(first.size, count * size) * math.prod(trainer.image_shape)
-    cached = cache_on_device(lambda: read(first), nbytes, room)
+    first = trainer.order(0)[:count]
+    cached = cache_on_device(lambda: read(first), first.size * math.prod(trainer.image_shape), room)
 
-    def batches(epoch: int) -> Iterable[Array]:
-        if trainer.experiment.sampler is samplers.shuffled:
-            return cached()
-        return read(np.random.default_rng(epoch).permutation(trainer.order(epoch).ravel()))
+    def batches(epoch: int) -> Iterator[Array]:
+        if experiment.sampler is samplers.shuffled:
+            order, images = first, cached()
+        else:
+            mixed = np.random.default_rng(epoch).permutation(trainer.order(epoch).ravel())
+            order = mixed.reshape(-1, trainer.batch_size)[:count]
+            images = read(order)
+        for number, (indices, pixels) in enumerate(zip(order, images, strict=True)):
+            yield from micro_batches(pixels, trainer.labels[indices], indices, epoch, number)
 
     def recompute(variables: dict[str, Any], epoch: int) -> dict[str, Any]:
         if (means := variables.get("batch_stats")) is None:
@@ -58,13 +65,25 @@ def make_precise_bn(
     return recompute
 
 
+def _micro_batches(
+    trainer: Trainer, images: Array, labels: Array, indices: Array, epoch: int, number: int
+) -> list[Array]:
+    """One batch's pixels, augmented as a whole and then divided, as in the training step."""
+    pixels = cluster.shard_batch(images[0, : trainer.batch_size])
+    batch = make_batch(pixels, labels, trainer.num_classes)
+    batch = batch.replace(indices=indices, epoch=jnp.int32(epoch))
+    if augment := trainer.experiment.augment:
+        batch = augment(jax.random.key(number), batch)
+    parts = trainer.experiment.accumulate
+    return [batch.images[part::parts] for part in range(parts)]
+
+
 def make_averaging_step(trainer: Trainer) -> Any:
     """A compiled `(means, variables, images, number)`, which adds one batch to the means."""
     experiment = trainer.experiment
-    size = trainer.batch_size // experiment.accumulate
 
     def add(means: Any, variables: dict[str, Any], images: Array, number: int) -> Any:
-        pixels = rescale(cluster.shard_batch(images[0, :size]) / 255, experiment.pixel_range)
+        pixels = rescale(cluster.shard_batch(images), experiment.pixel_range)
         key = jax.random.key(number)
         with nn.intercept_methods(_without_momentum):
             _, updated = apply_model(trainer.model, variables, pixels, key, experiment.precision)

@@ -122,6 +122,19 @@ def test_statistics_are_sound_after_three_steps(each_route):
     assert measured["var"][0] == pytest.approx(np.var(IMAGES / 255), rel=0.05)
 
 
+@pytest.mark.parametrize("accumulate", [1, 3])
+def test_statistics_are_those_of_the_augmented_images(each_route, accumulate):
+    def brighten(key, batch):
+        assert len(batch.images) == 21  # the whole batch, as in the step
+        shift = batch.labels.argmax(1) * batch.indices + batch.epoch
+        return batch.replace(images=batch.images + shift[:, None, None, None])
+
+    runner, state = start(model=PlainLinen, batch_size=21, augment=brighten, accumulate=accumulate)
+    statistics = make_precise_bn(runner.trainer, runner.room)(state.variables, 5)["batch_stats"]
+    expected = IMAGES.mean() / 255 + np.mean(LABELS * np.arange(21)) + 5
+    assert statistics["BatchNorm_0"]["mean"][0] == pytest.approx(expected, rel=0.01)
+
+
 def test_a_non_finite_loss_names_its_step(each_route):
     def poison(key, batch):
         return batch.replace(images=jnp.where(batch.epoch == 1, jnp.nan, batch.images))
