@@ -18,13 +18,15 @@ COLOURS = {
 LEFT, RIGHT, ABOVE, BELOW = ("right", -5, -2), ("left", 5, -2), ("center", 0, 5), ("center", 0, -10)
 LABELS = {  # those that would run into a neighbour on the right
     ("Fashion-MNIST", "fashion_cnn", "Seconds"): ABOVE,
-    ("Fashion-MNIST", "fashion_small_cnn", "Parameters"): LEFT,
+    ("Fashion-MNIST", "fashion_small_cnn", "Parameters"): ("left", 3, -9),
     ("Fashion-MNIST", "fashion_dnn", "Parameters"): LEFT,
     ("Fashion-MNIST", "cifar10_tiny", "Seconds"): ABOVE,
     ("Fashion-MNIST", "fashion_tiny", "Parameters"): ABOVE,
     ("Fashion-MNIST", "fashion_tiny", "Seconds"): ("left", 5, 1),
     ("CIFAR-10", "cifar10_fast", "Seconds"): ("left", 5, -5),
     ("CIFAR-10", "cifar10_quick", "Parameters"): LEFT,
+    ("CIFAR-10", "cifar10_resnet", "Parameters"): ABOVE,
+    ("CIFAR-10", "cifar10_resnet", "Seconds"): ABOVE,
     ("CIFAR-10", "cifar10_tiny", "Parameters"): BELOW,
     ("MNIST", "mnist_mlp", "Parameters"): ABOVE,
     ("MNIST", "mnist_mlp", "Seconds"): ABOVE,

@@ -2,7 +2,7 @@
 
     python -m experiments.cifar100_tiny
 
-Expect 61.13% test accuracy, in 49 minutes on two Zen 3 CPU cores. --epochs scales the whole recipe.
+Expect 61.22% test accuracy, in 49 minutes on two Zen 3 CPU cores. --epochs scales the whole recipe.
 
 It trains on every training image. Add --validation 0.1 while you try changes.
 """

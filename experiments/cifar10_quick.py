@@ -2,7 +2,7 @@
 
     python -m experiments.cifar10_quick
 
-Expect 85.4 ± 0.3% test accuracy, in about 160 seconds on two Zen 3 CPU cores.
+Expect 85.4 ± 0.4% test accuracy, in about 160 seconds on two Zen 3 CPU cores.
 
 It trains on every training image. Add --validation 0.1 while you try changes.
 """

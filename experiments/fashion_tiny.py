@@ -2,7 +2,7 @@
 
     python -m experiments.fashion_tiny
 
-Expect 93.84% test accuracy, in 27 minutes on two Zen 3 CPU cores. --epochs scales the whole recipe.
+Expect 93.81% test accuracy, in 27 minutes on two Zen 3 CPU cores. --epochs scales the whole recipe.
 
 It trains on every training image. Add --validation 0.1 while you try changes.
 """
