@@ -3,7 +3,7 @@
     python -m experiments.cifar10_sam
 
 The paper reports 97.3% test accuracy, and 96.5% without SAM. This script has not been run at that
-size, which needs a GPU. With --depth 10 --widen 1 --epochs 3, expect 58.7% in about ten minutes on
+size, which needs a GPU. With --depth 10 --widen 1 --epochs 3, expect 61.6% in about ten minutes on
 one Zen 3 CPU core. At that size, plain SGD does better.
 
 A step of SAM takes two gradients, so the fair baseline is --rho 0 with twice the epochs.
